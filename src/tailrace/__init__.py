@@ -1,0 +1,1 @@
+"""Change data capture on Spark."""

@@ -1,0 +1,29 @@
+"""Every failure that a user can meet names its cause and its remedy. The class decides the retry."""
+
+
+class TailraceError(Exception):
+    """A failure that trying again will not cure."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return " ".join(f"{self.cause.rstrip('.')}. {self.remedy}".split())
+
+
+class ConfigError(TailraceError):
+    """Bad usage or configuration: exit code 2."""
+
+
+class Unavailable(TailraceError):
+    """A passing failure, such as a lost connection or a lost commit race: retried with back-off."""
+
+
+class Damaged(TailraceError):
+    """Bytes that fail their checksum or do not follow their format."""
+
+
+class Fenced(TailraceError):
+    """Another writer has taken over; this one must stop."""

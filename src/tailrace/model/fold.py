@@ -1,0 +1,67 @@
+"""Folding images into their net effect. NULL equals NULL, NaN equals NaN, and text is compared as bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailrace.model._encode import encode
+from tailrace.model.schema import Column, Schema
+
+
+def encoded(table: pa.Table) -> pa.Array:
+    """Each row as bytes that are equal exactly when the rows are."""
+    chunks = [encode(batch) for batch in table.to_batches()]
+    return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks, pa.large_binary()).combine_chunks()
+
+
+def comparable(table: pa.Table) -> pa.Array:
+    """One array that stands for all columns in `is_in` and the like. A lone integer stands for itself."""
+    if table.num_columns == 1 and pa.types.is_integer(table.schema[0].type):
+        return table.column(0).combine_chunks()
+    return encoded(table)
+
+
+def values_of(changes: pa.Table, columns: Sequence[Column]) -> pa.Array:
+    return comparable(changes.select([c.field for c in columns]))
+
+
+def number_distinct(values: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """A number for each value, equal for equal values, and for each number the last row that has it."""
+    codes = pc.dictionary_encode(values, null_encoding="encode")
+    numbers = codes.indices.to_numpy()
+    last = np.zeros(len(codes.dictionary), np.int64)
+    np.maximum.at(last, numbers, np.arange(len(numbers)))
+    return numbers, last
+
+
+def last_per_key(changes: pa.Table, schema: Schema) -> pa.Table:
+    """The last image of each key, in log order: positive if the key has a row, negative if not."""
+    _, last = number_distinct(values_of(changes, schema.key_columns))
+    if len(last) == len(changes):
+        return changes
+    keep = np.zeros(len(changes), np.bool_)
+    keep[last] = True
+    return changes.filter(keep)
+
+
+def net_counts(changes: pa.Table, schema: Schema) -> tuple[pa.Table, NDArray[np.int64]]:
+    """For a table without a key: an image of each row whose number of copies changed, and by how many."""
+    numbers, last = number_distinct(values_of(changes, schema.columns))
+    counts = np.zeros(len(last), np.int64)
+    np.add.at(counts, numbers, np.sign(changes["op"].to_numpy()))
+    changed = np.flatnonzero(counts)
+    return changes.take(last[changed]), counts[changed]
+
+
+def content(changes: pa.Table, schema: Schema) -> pa.Table:
+    """An image of each row that an empty table holds after `changes`."""
+    if schema.key:
+        last = last_per_key(changes, schema)
+        return last.filter(pc.greater(last["op"], 0))
+    rows, counts = net_counts(changes, schema)
+    return rows.take(np.repeat(np.arange(len(rows)), np.maximum(counts, 0)))

@@ -1,0 +1,119 @@
+"""Tables and their schemas. A column is known by its id, so a rename keeps its data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+# Only types that Spark, Delta and Iceberg all hold, so that no outlet converts a value.
+_TYPES = {
+    "boolean": pa.bool_(),
+    "int32": pa.int32(),
+    "int64": pa.int64(),
+    "float32": pa.float32(),
+    "float64": pa.float64(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "string": pa.string(),
+    "binary": pa.binary(),
+}
+
+
+def arrow_type(name: str) -> pa.DataType:
+    """The Arrow type of a column type: one of `_TYPES`, `decimal(p,s)` with p <= 38, or `list<type>`."""
+    if decimal := re.fullmatch(r"decimal\((\d+),(\d+)\)", name):
+        return pa.decimal128(int(decimal[1]), int(decimal[2]))
+    if items := re.fullmatch(r"list<(.+)>", name):
+        return pa.list_(pa.field("element", arrow_type(items[1])))
+    return _TYPES[name]
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class TableId:
+    """A table's name in its source. `schema` is empty where the source has no such level."""
+
+    database: str
+    name: str
+    schema: str = ""
+
+    def __str__(self) -> str:
+        return ".".join(part for part in (self.database, self.schema, self.name) if part)
+
+    @property
+    def namespace(self) -> str:
+        """The one level that destinations put above the table."""
+        return f"{self.database}_{self.schema}" if self.schema else self.database
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str  # see `arrow_type`
+    source_type: str  # as the source spells it, such as `datetime(3)`
+    nullable: bool = True  # in the source; the Arrow field always is, for a value may be substituted
+    details: tuple[tuple[str, str], ...] = ()  # whatever else its source needs, such as a character set
+    id: int = 0  # given by `Schema.of`
+
+    @cached_property
+    def arrow(self) -> pa.DataType:
+        return arrow_type(self.type)
+
+    @property
+    def field(self) -> str:
+        """The column's name in a change batch."""
+        return str(self.id)
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    key: tuple[int, ...]  # column ids; empty for a table that is a multiset of rows
+    last_id: int  # the highest id that the table ever used, so that none is given twice
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], key: Sequence[str], previous: Schema | None = None) -> Schema:
+        """Number `columns`. One that has no id yet takes that of a previous column of its name and type."""
+        earlier = {(c.name, c.type): c.id for c in previous.columns} if previous else {}
+        taken = {c.id for c in columns}
+        last_id = max(previous.last_id if previous else 0, *taken, 0)
+        numbered = []
+        for column in columns:
+            if not column.id:
+                known = earlier.get((column.name, column.type), 0)
+                if known in taken:
+                    known = last_id = last_id + 1
+                column = replace(column, id=known)
+            numbered.append(column)
+        ids = {c.name: c.id for c in numbered}
+        return cls(tuple(numbered), tuple(ids[name] for name in key), last_id)
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of the content: equal schemas are stored once."""
+        return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:24]
+
+    @cached_property
+    def key_columns(self) -> tuple[Column, ...]:
+        by_id = {c.id: c for c in self.columns}
+        return tuple(by_id[i] for i in self.key)
+
+    @property
+    def identity(self) -> tuple[Column, ...]:
+        """The columns that tell rows apart: the key, or all of them."""
+        return self.key_columns or self.columns
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Schema:
+        columns = (Column(**{**c, "details": tuple(map(tuple, c["details"]))}) for c in data["columns"])
+        return cls(tuple(columns), tuple(data["key"]), data["last_id"])

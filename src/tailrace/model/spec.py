@@ -1,0 +1,67 @@
+"""What a source or a sink is told about itself. Safe to store, log and send: secrets are references."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from tailrace.model.errors import ConfigError
+from tailrace.model.schema import TableId
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    """The name of the environment variable that holds a secret."""
+
+    variable: str
+
+    def reveal(self) -> str:
+        try:
+            return os.environ[self.variable]
+        except KeyError:
+            raise ConfigError(
+                f"The secret ${{{self.variable}}} is not set", f"Export {self.variable} and try again."
+            ) from None
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Globs over `database.table`, or `database.schema.table` and `schema.table` where there are schemas."""
+
+    include: tuple[str, ...] = ("*",)
+    exclude: tuple[str, ...] = ()
+
+    def __contains__(self, table: TableId) -> bool:
+        return any(matches(p, table) for p in self.include) and not any(
+            matches(p, table) for p in self.exclude
+        )
+
+
+def matches(pattern: str, table: TableId) -> bool:
+    """Whether a glob names the table. Leading parts of the name may be left out."""
+    names = [str(table), table.name, *([f"{table.schema}.{table.name}"] if table.schema else [])]
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceSpec:
+    name: str
+    url: str  # without the password. A source's own settings are its query parameters
+    password: Secret | None = None
+    tables: Selection = Selection()  # narrows the database that the URL names, if it names one
+    snapshot: Literal["initial", "never", "only"] = "initial"
+    start_at: str | None = None  # where a new journal starts, in the source's own notation
+    owner: str = ""  # the journal's id, 32 hex digits, to name things made on the server; empty if none yet
+
+
+@dataclass(frozen=True, slots=True)
+class SinkSpec:
+    name: str
+    url: str  # without the password; a local path is absolute
+    password: Secret | None = None
+    every: float = 0.0  # the least number of seconds between batches
+    options: Mapping[str, Any] = field(default_factory=dict)  # the sink's own keys; any value may be a Secret
+    owner: str = ""  # the journal's id. With `name`, it marks the tables that this sink may write

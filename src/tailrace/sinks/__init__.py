@@ -1,0 +1,1 @@
+"""One package per kind of destination. Each implements `tailrace.model.sink.Sink`."""

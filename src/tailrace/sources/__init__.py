@@ -1,0 +1,1 @@
+"""One package per kind of database. Each implements `tailrace.model.source.Source`."""
