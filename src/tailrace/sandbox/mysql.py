@@ -1,0 +1,157 @@
+"""A throwaway MySQL on loopback. Its binary log is configured as MySQL ships it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import pymysql
+
+from tailrace.model.errors import ConfigError
+from tailrace.sandbox import conda, process
+from tailrace.sandbox.process import HOST, Process, Scratch
+
+_SETTINGS = {
+    "bind_address": HOST,
+    "mysqlx": "OFF",
+    # MySQL's own default, which conda-forge's build changes.
+    "character_set_server": "utf8mb4",
+    "collation_server": "utf8mb4_0900_ai_ci",
+    "innodb_buffer_pool_size": "128M",
+    "loose_innodb_redo_log_capacity": "64M",
+    "innodb_use_native_aio": "OFF",  # a few servers would use up the kernel's allowance
+}
+
+
+class MySqlServer:
+    """`settings` are mysqld's options. Data is kept in `folder`, or else discarded when the context ends.
+
+    The port and the data stay the same across `stop`, `kill` and `start`.
+    """
+
+    def __init__(
+        self, version: str = "8.4", settings: Mapping[str, object] | None = None, folder: Path | None = None
+    ) -> None:
+        self.version = version
+        self.settings = {name.replace("-", "_"): value for name, value in (settings or {}).items()}
+        self.prefix = conda.install(f"mysql-{version}", [f"mysql-server={version}"])
+        self.port = process.free_port()
+        self._kept = Path(folder).absolute() if folder else None
+        self._scratch: Scratch | None = None
+        self._process: Process | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def folder(self) -> Path:
+        return self._kept or self._scratch_folder()
+
+    @property
+    def data(self) -> Path:
+        """The data directory, which holds the binary log and the TLS files (`ca.pem`, `client-cert.pem`)."""
+        return self.folder / "data"
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def url(self, database: str = "") -> str:
+        return f"mysql://root@{HOST}:{self.port}/{quote(database, safe='')}".removesuffix("/")
+
+    def connect(self, database: str | None = None, **options: Any) -> pymysql.Connection[Any]:
+        defaults: dict[str, Any] = {"user": "root", "autocommit": True, "ssl_disabled": "ssl" not in options}
+        return pymysql.connect(host=HOST, port=self.port, database=database, **(defaults | options))
+
+    def run(self, *statements: str) -> list[tuple[Any, ...]]:
+        """Run statements in one new session, and give the rows of the last."""
+        with self.connect() as connection, connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+            return list(cursor.fetchall())
+
+    def start(self) -> None:
+        if self._process and self._process.running:
+            return
+        self.kill()
+        if not self.data.exists():
+            self._copy_template()
+        scratch = self._scratch_folder()
+        settings: dict[str, object] = {**_SETTINGS, "port": self.port, "socket": scratch / "mysql.sock"}
+        if str(self.settings.get("gtid_mode")).upper() == "ON":
+            settings["enforce_gtid_consistency"] = "ON"  # or mysqld refuses to start
+        self._process = Process(self._command(self.data, settings | self.settings), scratch / "mysqld.log")
+        self._process.wait_until(lambda: process.listening(self.port) and self._answers())
+
+    def stop(self) -> None:
+        """Shut down cleanly."""
+        if self._process:
+            self._process.stop()
+            self._process = None
+
+    def kill(self) -> None:
+        """Crash."""
+        if self._process:
+            self._process.kill()
+            self._process = None
+
+    def close(self) -> None:
+        """End the server and discard its data, unless that is in a folder of the caller's."""
+        if self._kept:
+            self.stop()
+        self.kill()
+        if self._scratch:
+            self._scratch.remove()
+            self._scratch = None
+
+    def _scratch_folder(self) -> Path:
+        self._scratch = self._scratch or Scratch("mysql")
+        return self._scratch.path
+
+    def _answers(self) -> bool:
+        try:
+            self.connect(connect_timeout=5, read_timeout=5).close()
+        except pymysql.OperationalError as error:
+            return bool(error.args[0] not in range(2000, 3000))  # a refusal by the server is an answer too
+        return True
+
+    def _command(self, data: Path, settings: Mapping[str, object]) -> list[str]:
+        options = {"basedir": self.prefix, "datadir": data, **settings}
+        return [
+            str(self.prefix / "bin/mysqld"),
+            "--no-defaults",
+            *(f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()),
+        ]
+
+    def _copy_template(self) -> None:
+        # The only common setting that is fixed when the data directory is made.
+        case = str(self.settings.get("lower_case_table_names", ""))
+        if case not in ("", "0", "1", "2"):
+            raise ConfigError(f"lower_case_table_names cannot be {case}", "Use 0, 1 or 2.")
+        fixed = {"lower_case_table_names": case} if case else {}
+        template = conda.cached(f"{self.prefix.name}-data{case}", lambda into: self._initialise(into, fixed))
+        partial = self.folder / "data.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        shutil.copytree(template, partial)
+        process.hand_over(partial)
+        partial.rename(self.data)
+
+    def _initialise(self, template: Path, fixed: Mapping[str, object]) -> None:
+        scratch = self._scratch_folder()
+        data = scratch / "template"
+        settings = {**_SETTINGS, **fixed, "initialize_insecure": None}
+        process.run(self._command(data, settings), scratch / "initialise.log")
+        (data / "auto.cnf").unlink()  # so that each server makes up its own UUID
+        shutil.copytree(data, template, dirs_exist_ok=True)
+        shutil.rmtree(data)

@@ -1,0 +1,34 @@
+"""Servers that all tests share. A test makes its own database in them, and leaves their settings alone."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tailrace.sandbox.mysql import MySqlServer
+from tests.servers import need
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    """`mysql_server("8.0", gtid_mode="ON")`: one running server for each version and set of settings."""
+    servers = {}
+    with ExitStack() as stack:
+
+        def server(version="8.4", **settings):
+            key = (version, *sorted(settings.items()))
+            if key not in servers:
+                servers[key] = stack.enter_context(need(lambda: MySqlServer(version, settings)))
+            servers[key].start()  # a failed test may have left it stopped
+            return servers[key]
+
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql(mysql_server):
+    return mysql_server("8.4")
+
+
+@pytest.fixture(scope="session")
+def mysql_gtid(mysql_server):
+    return mysql_server("8.4", gtid_mode="ON", binlog_row_metadata="FULL")
