@@ -1,0 +1,128 @@
+"""Which keys exist and what shape their values have. Values are checked after `${...}` is filled in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ValidationError
+
+from tailrace.config.document import Node
+
+_UNSUPPORTED = "is not supported by this version of Tailrace"
+
+
+class Section(BaseModel, defer_build=True):
+    planned: ClassVar[tuple[str, ...]] = ()  # refused, for to ignore one would give the wrong data
+    open_ended: ClassVar[bool] = False
+
+    @classmethod
+    def check(cls, node: Node) -> dict[str, Node]:
+        """The keys of `node` that have a value, once they are known to be right."""
+        if not isinstance(node.value, dict):
+            raise node.error("Expected 'key: value' lines", f"The keys here: {', '.join(cls.model_fields)}.")
+        for name, child in node.value.items():
+            if name in cls.planned:
+                raise child.error(f"This key {_UNSUPPORTED}", "Remove it.")
+            if name not in cls.model_fields:
+                cls._check_unknown(name, child)
+        try:
+            cls.model_validate(node.plain())
+        except ValidationError as error:  # its own text would quote the input
+            first = error.errors()[0]
+            if first["type"] == "missing":
+                raise node.error(f"The key '{first['loc'][0]}' is missing", "Add it.") from None
+            wanted = cls.model_fields[str(first["loc"][0])].annotation
+            shape = (
+                _SHAPES.get(wanted, "one value")
+                if len(first["loc"]) == 1 or wanted == _Texts
+                else "one value"
+            )
+            raise node.at(first["loc"]).error(
+                f"Expected {shape}", "Put quotes around text that starts with [ or { or contains ': '."
+            ) from None
+        return {name: child for name, child in node.value.items() if child.value is not None}
+
+    @classmethod
+    def _check_unknown(cls, name: str, child: Node) -> None:
+        names = [*cls.model_fields, *cls.planned]
+        guess = get_close_matches(name.lower(), names, 1, 0.75 if cls.open_ended else 0.6)
+        if name == "uri" or guess or not cls.open_ended:
+            hint = f"Did you mean '{guess[0] if guess else 'url'}'?"
+            known = f"Check its indentation. The keys here: {', '.join(cls.model_fields)}."
+            raise child.error("Unknown key", hint if guess or cls.open_ended else known)
+
+
+_Texts = str | list[str]
+_SHAPES: dict[Any, str] = {_Texts: "a pattern or a list of patterns", dict[str, str]: "'key: value' lines"}
+
+
+class Top(Section):
+    planned = ("serve",)
+    journal: str = ""
+    source: Any = None
+    sources: Any = None
+    sink: Any = None
+    sinks: Any = None
+    spark: Any = None
+
+
+class Source(Section):
+    planned = ("columns",)
+    url: str
+    password: str = ""
+    tables: str | list[str] = ""
+    exclude: str | list[str] = ""
+    snapshot: str = ""
+    start_at: str = ""
+
+
+class Sink(Section):
+    planned = ("route", "transform", "columns", "catalog", "python", "format", "options")
+    open_ended = True  # the sink itself checks the other keys
+    url: str
+    password: str = ""
+    every: str = ""
+    mode: str = ""
+    schema_changes: str = ""
+
+
+class Spark(Section):
+    planned = ("tasks",)
+    master: str = ""
+    conf: dict[str, str] = {}
+
+
+def choice(node: Node, text: str, allowed: Collection[str], planned: Collection[str] = ()) -> Any:
+    word = text.strip().lower()
+    if word in allowed:
+        return word
+    use = f"Use {' or '.join(allowed)}."
+    if word in planned:
+        raise node.error(f"'{word}' {_UNSUPPORTED}", use)
+    guess = get_close_matches(word, allowed, 1)
+    shown = f" '{text}'" if re.fullmatch(r"[\w-]{1,30}", text) else ""
+    raise node.error(f"Unknown choice{shown}", f"Did you mean '{guess[0]}'?" if guess else use)
+
+
+_UNITS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+
+
+def seconds(node: Node, text: str) -> float:
+    """A duration such as `90`, `1m`, `1h30m` or `5 minutes`."""
+    number = r"\d{1,12}(?:\.\d+)?"
+    if re.fullmatch(number, text.strip()):
+        return float(text)
+    part = rf"({number})\s*([a-z]+)\s*"
+    parts = re.findall(part, text.lower())
+    if not re.fullmatch(f"(?:{part})+", text.strip().lower()) or any(u not in _UNITS for _, u in parts):
+        raise node.error("This is not a duration", "Write one such as 500ms, 30s, 1m, 2h or 1d.")
+    return sum(float(count) * _UNITS[unit] for count, unit in parts)

@@ -1,0 +1,227 @@
+"""Lays the command line over the file, and builds each spec."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tailrace.config import document, keys, urls
+from tailrace.config.document import Node
+from tailrace.config.secrets import Vault, expand, holds_secret, is_secret_key
+from tailrace.config.values import Config, SparkSpec
+from tailrace.model.errors import ConfigError
+from tailrace.model.spec import Secret, Selection, SinkSpec, SourceSpec
+from tailrace.plugins import Kind
+
+DEFAULT_FILE = Path("tailrace.yaml")
+DEFAULT_JOURNAL = ".tailrace"
+
+
+class NoConfig(ConfigError):
+    """Neither a file nor a URL was given. The journal may hold an earlier configuration."""
+
+
+def load(
+    path: Path | None,
+    *,
+    source: str | None = None,
+    sink: str | None = None,
+    journal: str | None = None,
+    tables: Sequence[str] = (),
+    snapshot: str | None = None,
+    master: str | None = None,
+) -> Config:
+    """The other arguments override the file. Literal secrets are moved into `os.environ`."""
+    if path is None and source is None and sink is None:
+        if journal is not None:
+            _journal(_flag("--journal", journal))
+        if not DEFAULT_FILE.exists():
+            raise NoConfig(
+                f"There is no {DEFAULT_FILE} here and no source was given", "Give a source's URL, or -c FILE."
+            )
+        path = DEFAULT_FILE
+    root = document.read(path) if path else _flag("", {})
+    top = keys.Top.check(root)
+
+    source_flags = {}
+    if tables:
+        source_flags["tables"] = _flag("--tables", ",".join(tables))
+    if snapshot is not None:
+        source_flags["snapshot"] = _flag("--snapshot", snapshot)
+    sources, sinks = _named(top, "source", source), _named(top, "sink", sink)
+    if not sources:
+        raise root.error("No source is given", "Add 'source: URL'." if path else "Give its URL first.")
+
+    vault = Vault()
+    folder = top.get("journal", replace(root, value=DEFAULT_JOURNAL))
+    config = Config(
+        _journal(folder if journal is None else _flag("--journal", journal)),
+        tuple(_source(name, _with(node, source_flags), vault) for name, node in sources.items()),
+        tuple(_sink(name, node, vault) for name, node in sinks.items()),
+        _spark(top.get("spark", replace(root, value={})), master, vault),
+    )
+    vault.export()
+    return config
+
+
+def _flag(name: str, value: Any) -> Node:
+    return Node(value, name, Path.cwd())
+
+
+def _with(section: Node, overrides: dict[str, Node]) -> Node:
+    return replace(section, value=section.value | overrides) if isinstance(section.value, dict) else section
+
+
+def _section(node: Node) -> Node:
+    """A bare URL stands for `{url: ...}`."""
+    return replace(node, value={"url": node}) if isinstance(node.value, str) else node
+
+
+def _named(top: dict[str, Node], kind: Kind, url: str | None) -> dict[str, Node]:
+    """The sources or the sinks by name, with the URL from the command line in place of the file's."""
+    one, many = top.get(kind), top.get(f"{kind}s")
+    if one and many:
+        raise many.error(f"'{kind}' is given too", f"Move it under '{kind}s', with a name.")
+    if many and isinstance(many.value, list):
+        raise many.error(f"Each {kind} needs a name", "Write 'name: URL' lines, not a list.")
+    if many and (isinstance(many.value, str) or "url" in many.value):
+        one, many = many, None
+    sections = {name: _section(node) for name, node in many.value.items()} if many else {}
+    _check_names(sections)
+    if one:
+        sections = {"": _section(one)}
+
+    if url is not None:
+        flag = _flag(f"The {kind}'s URL", url)
+        if len(sections) > 1:
+            raise flag.error(f"The file has several {kind}s for it to replace", "Change the file instead.")
+        name, section = next(iter(sections.items()), ("", _section(flag)))
+        if kind == "sink" and _scheme(section) != urls.scheme(flag, kind):  # its options would not fit
+            name, section = "", _section(flag)
+        sections = {name: _with(section, {"url": flag})}
+    return {name or ("main" if kind == "source" else _scheme(node)): node for name, node in sections.items()}
+
+
+def _scheme(sink: Node) -> str:
+    return urls.scheme(keys.Sink.check(sink)["url"], "sink")
+
+
+def _check_names(sections: dict[str, Node]) -> None:
+    """A name becomes part of paths, on file systems that may ignore case, and of variables' names."""
+    seen: dict[str, str] = {}
+    for name, node in sections.items():
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
+            raise node.error(
+                "This is not a valid name", "Use up to 63 of A-Z a-z 0-9 _ -, not starting with _ or -."
+            )
+        if (other := seen.setdefault(name.lower().replace("-", "_"), name)) != name:
+            raise node.error(
+                f"The name is too much like '{other}'", "Let them differ by more than case, - or _."
+            )
+
+
+def _journal(node: Node) -> str:
+    text = expand(node)
+    if re.match(r"[A-Za-z][\w+.-]+:/", text):
+        raise node.error(
+            "A journal at a URL is not supported by this version of Tailrace", "Give a local folder."
+        )
+    if not text.strip():
+        raise node.error("The journal's path is empty", "Give a local folder.")
+    return urls.local_path(node, text)
+
+
+def _address(given: dict[str, Node], kind: Kind, name: str, vault: Vault) -> tuple[str, Secret | None]:
+    label = f"{kind}.{name}"
+    url, password = urls.parse(given["url"], kind, label, vault)
+    if (node := given.get("password")) is None:
+        return url, password or (vault.exported(f"{label}.password") if "://" in url else None)
+    if password and given["url"].key:  # only a URL from the command line may override the key
+        raise node.error("The URL has a password too", "Keep one of the two.")
+    if not password and node.value:
+        password = vault.keep(f"{label}.password", node.value, expand(node))
+    return url, password
+
+
+def _source(name: str, section: Node, vault: Vault) -> SourceSpec:
+    given = keys.Source.check(section)
+    snapshot: Any = "initial"
+    if node := given.get("snapshot"):
+        snapshot = keys.choice(node, expand(node), ("initial", "never", "only"))
+    start_at = given.get("start_at")
+    if start_at and snapshot != "never":
+        raise start_at.error("It applies only without a snapshot", "Add 'snapshot: never', or remove it.")
+    include: tuple[str, ...] = ("*",)
+    if "tables" in section.value and not (include := _patterns(section.value["tables"])):
+        raise section.value["tables"].error(
+            "No table is named", "Add a pattern, or leave it out to take all."
+        )
+    selection = Selection(include, _patterns(given["exclude"]) if "exclude" in given else ())
+    url, password = _address(given, "source", name, vault)
+    return SourceSpec(
+        name, url, password, selection, snapshot, expand(start_at).strip() if start_at else None
+    )
+
+
+def _patterns(node: Node) -> tuple[str, ...]:
+    if isinstance(node.value, list):
+        patterns = [expand(item) for item in node.value]
+    else:
+        patterns = expand(node, node.value or "").split(",")
+    return tuple(pattern.strip() for pattern in patterns if pattern.strip())
+
+
+def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
+    given = keys.Sink.check(section)
+    if node := given.get("mode"):
+        keys.choice(node, expand(node), ("merge",), planned=("append", "soft_delete", "scd2"))
+    if node := given.get("schema_changes"):
+        keys.choice(node, expand(node), ("evolve",), planned=("add_only", "freeze"))
+    every = keys.seconds(given["every"], expand(given["every"])) if "every" in given else 0.0
+    url, password = _address(given, "sink", name, vault)
+    options = {
+        key: _typed(node, _setting(node, key, f"sink.{name}.{key}", vault))
+        for key, node in given.items()
+        if key not in keys.Sink.model_fields
+    }
+    return SinkSpec(name, url, password, every, options)
+
+
+def _setting(node: Node, key: str, label: str, vault: Vault) -> Any:
+    """A value that only its sink or Spark understands, as text and `Secret`s."""
+    if isinstance(node.value, dict):
+        return {
+            name: _setting(item, key if is_secret_key(key) else name, f"{label}.{name}", vault)
+            for name, item in node.value.items()
+            if item.value is not None
+        }
+    if isinstance(node.value, list):
+        return [_setting(item, key, f"{label}.{index}", vault) for index, item in enumerate(node.value)]
+    if node.value is None:
+        return None
+    text = expand(node)
+    if is_secret_key(key) or holds_secret(text):
+        return vault.keep(label, node.value, text)
+    return urls.anchored(node, text) if label.startswith("sink.") else text
+
+
+def _typed(node: Node, value: Any) -> Any:
+    """A sink's own key may be a boolean or a number. Properties nested below one stay text."""
+    if node.quoted or not isinstance(value, str):
+        return value
+    if value.lower() in ("true", "yes", "on", "false", "no", "off"):
+        return value.lower() in ("true", "yes", "on")
+    if number := re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
+        return float(value) if number[1] else int(value)
+    return value
+
+
+def _spark(section: Node, master: str | None, vault: Vault) -> SparkSpec:
+    given = keys.Spark.check(section)
+    if master is None and "master" in given:
+        master = expand(given["master"]).strip()
+    conf = _setting(given["conf"], "conf", "spark", vault) if "conf" in given else {}
+    return SparkSpec(master or None, conf)

@@ -1,0 +1,73 @@
+"""A whole configuration, and the JSON form in which the journal keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+from tailrace.model.errors import Damaged
+from tailrace.model.spec import Secret, Selection, SinkSpec, SourceSpec
+
+_SECRET = "$secret"  # no key in a file may start with `$`
+
+
+@dataclass(frozen=True, slots=True)
+class SparkSpec:
+    master: str | None = None
+    conf: Mapping[str, str | Secret] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    journal: str  # an absolute path
+    sources: tuple[SourceSpec, ...]
+    sinks: tuple[SinkSpec, ...] = ()
+    spark: SparkSpec = field(default_factory=SparkSpec)
+
+    def owned_by(self, journal_id: str) -> Config:
+        return replace(
+            self,
+            sources=tuple(replace(source, owner=journal_id) for source in self.sources),
+            sinks=tuple(replace(sink, owner=journal_id) for sink in self.sinks),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = _stored(self)
+        return data
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Config:
+        try:
+            data = _restored(data)
+            return cls(
+                data["journal"],
+                tuple(SourceSpec(**{**s, "tables": _selection(**s["tables"])}) for s in data["sources"]),
+                tuple(SinkSpec(**sink) for sink in data["sinks"]),
+                SparkSpec(**data["spark"]),
+            )
+        except (KeyError, TypeError) as error:
+            raise Damaged(
+                f"The stored configuration cannot be read ({error})",
+                "Upgrade Tailrace, or give the configuration with -c.",
+            ) from error
+
+
+def _selection(include: list[str], exclude: list[str]) -> Selection:
+    return Selection(tuple(include), tuple(exclude))
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, Secret):
+        return {_SECRET: value.variable}
+    if is_dataclass(value):
+        return {f.name: _stored(getattr(value, f.name)) for f in fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _stored(item) for key, item in value.items()}
+    return [_stored(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return Secret(value[_SECRET]) if _SECRET in value else {k: _restored(v) for k, v in value.items()}
+    return [_restored(item) for item in value] if isinstance(value, list) else value
