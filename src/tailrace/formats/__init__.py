@@ -1,0 +1,1 @@
+"""Changes as the messages of other change data capture tools."""
