@@ -155,6 +155,7 @@ def test_a_typo_gets_file_line_key_and_suggestion(refused):
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
 REFUSALS = [
     ("", "t.yaml: No source is given"),
+    (f"```yaml\n{SOURCE}```", ":1: This is not valid YAML. Remove the ``` lines"),
     ("- a", ":1: Expected 'key: value' lines"),
     ("sorce: mysql://h", ":1: sorce: Unknown key. Did you mean 'source'?"),
     ("source: mysq://h", ":1: source: There is no 'mysq' source. Did you mean 'mysql'?"),

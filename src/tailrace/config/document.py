@@ -102,6 +102,8 @@ def _text(path: Path) -> str:
 def _syntax_remedy(line: str) -> str:
     if re.match(r" *\t", line):
         return "Indent with spaces, not tabs."
+    if line.startswith("```"):
+        return "Remove the ``` lines: they are Markdown."
     if re.search(r"(?<!\$)[\[{].*\$\{", line):
         return "Inside [...] or {...}, put quotes around a value that has ${...}."
     if re.match(r"\s*[\w.-]+(:\S|\s*=)", line):

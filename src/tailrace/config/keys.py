@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Collection
 from difflib import get_close_matches
 from typing import Any, ClassVar
@@ -96,7 +97,7 @@ class Spark(Section):
 
 
 def choice(node: Node, text: str, allowed: Collection[str], planned: Collection[str] = ()) -> Any:
-    word = text.strip().lower()
+    word = unicodedata.normalize("NFKC", text).strip().lower()
     if word in allowed:
         return word
     use = f"Use {' or '.join(allowed)}."
