@@ -1,0 +1,207 @@
+"""Finding the rows that a batch supersedes, from the identity columns alone.
+
+Memory is bounded on both sides: touched keys come in bundles, and the files' keys in runs.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from tailrace.model.fold import encoded, number_distinct
+from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.parquet import ordered, read_rows
+from tailrace.sinks.lake.positions import as_array, as_bitmap
+from tailrace.sinks.lake.table import DataFile, Layout, Version
+from tailrace.sinks.lake.touched import Touched
+
+T = TypeVar("T")
+BUNDLE_BYTES = 32 << 20
+RUN_BYTES = 64 << 20
+_INT64 = np.iinfo(np.int64)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    file: DataFile
+    part: int  # the part that wrote it, or -1 if the table has it
+    rivals: tuple[int, ...]  # the parts that may touch its rows
+
+
+@dataclass(frozen=True, slots=True)
+class _Keys:
+    """Of consecutive rows of a file: int64 where one number is the whole key, otherwise `encoded`."""
+
+    start: int
+    values: pa.Array
+    rising: bool
+
+
+_KEYS: Cache[list[_Keys]] = Cache(256 << 20)
+
+
+def runs(items: Iterable[T], weight: Callable[[T], float], limit: float) -> Iterator[list[T]]:
+    """Consecutive items, in lists that end once they weigh `limit`."""
+    run: list[T] = []
+    total = 0.0
+    for item in items:
+        run.append(item)
+        total += weight(item)
+        if total >= limit:
+            yield run
+            run, total = [], 0.0
+    if run:
+        yield run
+
+
+def is_number(layout: Layout) -> bool:
+    """Whether the key is one column that usually fits in an int64. An unsigned BIGINT is decimal(20,0)."""
+    kind = layout.identity[0].column.arrow
+    whole = pa.types.is_integer(kind) or pa.types.is_temporal(kind) or getattr(kind, "scale", None) == 0
+    return len(layout.schema.key) == 1 and whole
+
+
+def _file_keys(version: Version, layout: Layout, file: DataFile) -> Iterator[_Keys]:
+    name = (file.path, file.size, layout.identity, is_number(layout))
+    if (known := _KEYS.get(name)) is not None:
+        yield from known
+        return
+    kept, start, size = [], 0, 0
+    for rows in read_rows(version.store, file.path, layout.identity, layout.by_id):
+        keys = _keys_of(rows, start, is_number(layout))
+        yield keys
+        start += len(rows)
+        size += keys.values.nbytes
+        if size <= RUN_BYTES:
+            kept.append(keys)
+    if size <= RUN_BYTES:
+        _KEYS.put(name, kept, size)
+
+
+def _keys_of(rows: pa.Table, start: int, number: bool) -> _Keys:
+    if number and not rows.column(0).null_count:
+        try:
+            values = ordered(rows.column(0)).cast(pa.int64()).combine_chunks()
+        except pa.ArrowInvalid:  # a decimal beyond int64
+            pass
+        else:
+            numbers = values.to_numpy()
+            return _Keys(start, values, bool((numbers[1:] > numbers[:-1]).all()))
+    return _Keys(start, encoded(rows), False)
+
+
+def forget(layout: Layout, file: DataFile) -> None:
+    _KEYS.forget((file.path, file.size, layout.identity, is_number(layout)))
+
+
+class _Bundle:
+    """The keys of some parts, the latest part first, so that a key's first match is its last change."""
+
+    def __init__(self, version: Version, touched: Sequence[tuple[int, Touched]]) -> None:
+        self.keys = pa.concat_tables([each.load(version.store) for _, each in touched])
+        self.parts = np.repeat([part for part, _ in touched], [each.count for _, each in touched])
+
+    @cached_property
+    def as_bytes(self) -> tuple[pa.Array, NDArray[np.int64]]:
+        return encoded(self.keys), self.parts
+
+    @cached_property
+    def as_numbers(self) -> tuple[pa.Array, NDArray[np.int64]]:
+        """Without the keys that no int64 can equal."""
+        column = ordered(self.keys.column(0)).combine_chunks()
+        fits = column.is_valid()
+        if pa.types.is_decimal(column.type):
+            wide = column.cast(pa.decimal128(38, 0))
+            low, high = (pa.scalar(limit, wide.type) for limit in (_INT64.min, _INT64.max))
+            fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high)).fill_null(False)
+        return column.filter(fits).cast(pa.int64()), self.parts[fits.to_numpy(zero_copy_only=False)]
+
+    @cached_property
+    def _rising(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        values, parts = self.as_numbers
+        order = np.argsort(values.to_numpy())
+        return values.to_numpy()[order], parts[order]
+
+    def search(self, keys: _Keys, after: int) -> NDArray[np.int64]:
+        """The rows that a part later than `after` touches, where a binary search can find them."""
+        haystack = keys.values.to_numpy()
+        values, parts = self._rising
+        within = slice(np.searchsorted(values, haystack[0]), np.searchsorted(values, haystack[-1], "right"))
+        needles = values[within][parts[within] > after]
+        rows: NDArray[np.int64] = np.searchsorted(haystack, needles)
+        return rows[haystack[rows] == needles]  # type: ignore[no-any-return]
+
+    def look_up(self, run: Sequence[tuple[Target, _Keys]]) -> Iterator[tuple[Target, NDArray[np.int64]]]:
+        """The same by hashing, with one hash table for the whole run."""
+        for kind in (pa.int64(), pa.large_binary()):
+            if chosen := [(target, keys) for target, keys in run if keys.values.type == kind]:
+                values, parts = self.as_numbers if kind == pa.int64() else self.as_bytes
+                matches = pc.index_in(pa.chunked_array([keys.values for _, keys in chosen]), values)
+                offset = 0
+                for target, keys in chosen:
+                    rows, found = _hits(matches.slice(offset, len(keys.values)))
+                    offset += len(keys.values)
+                    yield target, rows[parts[found] > target.part] + keys.start
+
+
+def _hits(matches: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """From the result of `index_in`: the rows that matched, and what each matched."""
+    rows = pc.indices_nonzero(matches.is_valid()).to_numpy().astype(np.int64)
+    return rows, matches.drop_null().to_numpy()
+
+
+def superseded(
+    version: Version, layout: Layout, targets: Sequence[Target], touched: Mapping[int, Touched]
+) -> dict[str, BitMap64]:
+    """By path, the rows that must go. Some may be dead already."""
+    found: dict[str, BitMap64] = defaultdict(BitMap64)
+    find = _find_keys if layout.schema.key else _find_copies
+    for some in runs(sorted(touched.items(), reverse=True), lambda item: item[1].size, BUNDLE_BYTES):
+        parts = {part for part, _ in some}
+        chosen = [target for target in targets if not parts.isdisjoint(target.rivals)]
+        find(version, layout, chosen, _Bundle(version, some), found)
+    return {path: rows for path, rows in found.items() if rows}
+
+
+def _find_keys(
+    version: Version, layout: Layout, targets: Sequence[Target], bundle: _Bundle, found: dict[str, BitMap64]
+) -> None:
+    pieces = ((target, keys) for target in targets for keys in _file_keys(version, layout, target.file))
+    for run in runs(pieces, lambda piece: piece[1].values.nbytes, RUN_BYTES):
+        for target, keys in run:
+            if keys.rising:
+                found[target.file.path] |= as_bitmap(bundle.search(keys, target.part) + keys.start)
+        for target, rows in bundle.look_up([piece for piece in run if not piece[1].rising]):
+            found[target.file.path] |= as_bitmap(rows)
+
+
+def _find_copies(
+    version: Version, layout: Layout, targets: Sequence[Target], bundle: _Bundle, found: dict[str, BitMap64]
+) -> None:
+    """Equal rows are interchangeable, so any live copies will do, as long as their number is right."""
+    values = encoded(bundle.keys.drop_columns("copies"))
+    numbers, last = number_distinct(values)
+    values = values.take(last)
+    owed = np.zeros(len(last), np.int64)
+    np.add.at(owed, numbers, bundle.keys["copies"].to_numpy())
+    for target in targets:
+        if not owed.any():
+            return
+        dead = as_array(version.dead_rows(target.file) | found[target.file.path])
+        for run in runs(_file_keys(version, layout, target.file), lambda keys: keys.values.nbytes, RUN_BYTES):
+            rows, which = _hits(pc.index_in(pa.chunked_array([keys.values for keys in run]), values))
+            live = ~np.isin(rows + run[0].start, dead)
+            order = np.argsort(which[live], kind="stable")
+            rows, which = rows[live][order], which[live][order]
+            taken = np.arange(len(which)) - np.searchsorted(which, which) < owed[which]
+            np.subtract.at(owed, which[taken], 1)
+            found[target.file.path] |= as_bitmap(rows[taken] + run[0].start)

@@ -1,0 +1,200 @@
+"""All file I/O of the lake sinks. Paths are text, spelt as the table's metadata spells them."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import uuid
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from tailrace.model.errors import TailraceError, Unavailable
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, then start again: nothing is lost.",
+    errno.EDQUOT: "Raise the quota, then start again: nothing is lost.",
+    errno.EFBIG: "Raise the limit on file size, then start again: nothing is lost.",
+    errno.EACCES: "Let this user read and write the folder, or choose another.",
+    errno.EPERM: "Let this user read and write the folder, on a file system with hard links.",
+    errno.EOPNOTSUPP: "Choose a folder on a file system with hard links.",
+    errno.EROFS: "Mount it for writing, or choose another folder.",
+    errno.ENOTDIR: "Move the file that is in the way, or choose another folder.",
+    errno.EEXIST: "Move the file that is in the way, or choose another folder.",
+    errno.ENAMETOOLONG: "Choose a shorter path.",
+}
+
+
+class Missing(Unavailable):
+    """A file is gone, most likely because the version that named it has been cleaned up."""
+
+    def __init__(self, path: str, remedy: str = "") -> None:
+        super().__init__(f"The lake file {path} is missing", remedy)
+        self.args = (path, remedy)
+        self.path = path
+
+
+class Store(Protocol):
+    def open(self, path: str) -> AbstractContextManager[Any]:
+        """A seekable stream."""
+
+    def create(self, path: str, durable: bool = True) -> AbstractContextManager[Any]:
+        """A stream to a file that is replaced if it exists, and removed if the block fails."""
+
+    def secure(self, paths: Iterable[str]) -> None:
+        """Before a commit names new files: see that they are still there, and will be after a power cut."""
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        """Each file below `folder`, with the time it was written."""
+
+    def delete(self, path: str) -> None:
+        """Remove a file if it exists."""
+
+
+def read(store: Store, path: str) -> bytes:
+    with store.open(path) as stream:
+        return bytes(stream.read())
+
+
+def write(store: Store, path: str, data: bytes | pa.Buffer, durable: bool = True) -> None:
+    with store.create(path, durable) as stream:
+        stream.write(data)
+
+
+def is_local(path: str) -> bool:
+    return path.startswith(("/", "file:/"))
+
+
+def local(path: str) -> str:
+    return re.sub(r"^file:/+", "/", path)
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+@contextmanager
+def explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Missing(path) from None
+    except OSError as error:
+        cause = f"Cannot {verb} {path}: {os.strerror(error.errno) if error.errno else error}"
+        if error.errno in _REMEDIES:
+            raise TailraceError(cause, _REMEDIES[error.errno]) from None
+        raise Unavailable(cause) from None
+
+
+class LocalStore:
+    """A `Store` that can also decide a race, which a table without a catalog needs."""
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[Any]:
+        with explained("read", path), pa.OSFile(local(path)) as stream:
+            yield stream
+
+    @contextmanager
+    def create(self, path: str, durable: bool = True) -> Iterator[Any]:
+        path = local(path)
+        with explained("write", path):
+            _make_folder(os.path.dirname(path))
+            try:
+                with pa.OSFile(path, "wb") as stream:
+                    yield stream
+                    if durable:
+                        os.fsync(stream.fileno())
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(path)
+                raise
+
+    def secure(self, paths: Iterable[str]) -> None:
+        folders = set()
+        for path in map(local, paths):
+            with explained("write", path):
+                os.utime(path)  # others' vacuums go by age, and a long batch's first files have waited
+            folders.add(os.path.dirname(path))
+        for folder in folders:
+            with explained("write", folder):
+                sync(folder)
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        for parent, _, names in os.walk(local(folder)):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    yield f"{parent}/{name}", os.lstat(f"{parent}/{name}").st_mtime_ns // 1_000_000
+
+    def delete(self, path: str) -> None:
+        with explained("delete", path):
+            for each in (local(path), _checksum(local(path))):
+                with suppress(FileNotFoundError):
+                    os.unlink(each)
+
+    def names(self, folder: str) -> list[str]:
+        with suppress(Missing), explained("list", folder):
+            return os.listdir(folder)
+        return []
+
+    def stamp(self, path: str) -> Hashable | None:
+        """What tells a file from a later one of the same name. None if there is none."""
+        with suppress(Missing), explained("read", path):
+            status = os.stat(path)
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    def publish(self, path: str, data: bytes | pa.Buffer) -> bool:
+        """Make a file appear whole and durably, unless its name is taken."""
+        with self._draft(path, data) as draft:
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                return False
+            sync(os.path.dirname(path))
+            return True
+
+    def replace(self, path: str, data: bytes) -> None:
+        """Swap a file's content at once."""
+        with self._draft(path, data) as draft:
+            with suppress(FileNotFoundError):
+                os.unlink(_checksum(path))
+            os.replace(draft, path)
+
+    @contextmanager
+    def _draft(self, path: str, data: bytes | pa.Buffer) -> Iterator[str]:
+        draft = f"{os.path.dirname(path)}/.tailrace-{uuid.uuid4().hex}.tmp"
+        write(self, draft, data)
+        with explained("write", path):
+            try:
+                yield draft
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)
+
+
+LOCAL = LocalStore()
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _checksum(path: str) -> str:
+    """Spark leaves one of these beside each local file, and refuses a file that no longer matches it."""
+    folder, name = os.path.split(path)
+    return f"{folder}/.{name}.crc"
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        os.makedirs(folder, exist_ok=True)
+        sync(parent)
