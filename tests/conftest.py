@@ -1,11 +1,14 @@
 """Servers that all tests share. A test makes its own database in them, and leaves their settings alone."""
 
+import uuid
 from contextlib import ExitStack
 
 import pytest
 
-from tailrace.sandbox.mysql import MySqlServer
+from tailrace.sandbox.mysql import MySqlServer, new_stage
 from tests.servers import need
+
+pytest_plugins = ["tests.spark"]
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +35,9 @@ def mysql(mysql_server):
 @pytest.fixture(scope="session")
 def mysql_gtid(mysql_server):
     return mysql_server("8.4", gtid_mode="ON", binlog_row_metadata="FULL")
+
+
+@pytest.fixture
+def shop(mysql):
+    """An empty database on the server with default settings."""
+    return new_stage(mysql, f"shop_{uuid.uuid4().hex[:8]}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -13,6 +14,7 @@ import pymysql
 from tailrace.model.errors import ConfigError
 from tailrace.sandbox import conda, process
 from tailrace.sandbox.process import HOST, Process, Scratch
+from tailrace.sandbox.stage import Stage
 
 _SETTINGS = {
     "bind_address": HOST,
@@ -155,3 +157,14 @@ class MySqlServer:
         (data / "auto.cnf").unlink()  # so that each server makes up its own UUID
         shutil.copytree(data, template, dirs_exist_ok=True)
         shutil.rmtree(data)
+
+
+def new_stage(server: MySqlServer, database: str) -> Stage:
+    server.run(f"CREATE DATABASE {database}")
+    return Stage(server.url(database), database, lambda: server.connect(database))
+
+
+@contextmanager
+def stage() -> Iterator[Stage]:
+    with MySqlServer() as server:
+        yield new_stage(server, "bank")

@@ -1,0 +1,1 @@
+"""Following a partition's log into its track of the journal."""

@@ -1,0 +1,55 @@
+"""Threads that stop together. The first failure stops all, and is raised when the crew ends."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from types import TracebackType
+
+_JOIN_SECONDS = 20.0
+
+
+class Stopped(Exception):
+    """The crew is stopping, so what was awaited will not come."""
+
+
+class Crew:
+    def __init__(self) -> None:
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._failure: Exception | None = None
+
+    def start(self, duty: Callable[[], object]) -> None:
+        def run() -> None:
+            try:
+                duty()
+            except Stopped:
+                pass
+            except Exception as error:
+                self._failure = self._failure or error
+                self.stop()
+
+        self._threads.append(threading.Thread(target=run, daemon=True))
+        self._threads[-1].start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def stopped(self) -> bool:
+        return self._stop.is_set()
+
+    def wait(self, seconds: float | None = None) -> None:
+        if self._stop.wait(seconds):
+            raise Stopped
+
+    def __enter__(self) -> Crew:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.stop()
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        if self._failure is not None and (error is None or isinstance(error, Stopped)):
+            raise self._failure from None

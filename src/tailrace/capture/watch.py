@@ -1,0 +1,55 @@
+"""Waiting for capture, wherever it runs, by watching its track."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from tailrace.capture.crew import Stopped
+from tailrace.capture.feed import Feed
+from tailrace.journal.records import State
+from tailrace.journal.requests import Request, inbox
+from tailrace.model.events import Position
+from tailrace.model.source import Partition
+
+_NUDGE_SECONDS = 0.5
+
+
+class Watch:
+    def __init__(self, feed: Feed, stopped: Callable[[], bool]) -> None:
+        self.feed = feed
+        self._stopped = stopped
+        self._inbox = inbox(feed.track)
+        self._state = feed.track.state()
+
+    def state(self) -> State:
+        """The track's state now. The same object moves on at the next call."""
+        return self.feed.track.refresh(self._state)
+
+    def ask(self, request: Request) -> State:
+        """Send a request, and wait until it is dealt with."""
+        name = self._inbox.send(request)
+        while not self._inbox.answered(name):
+            self.wait()
+        return self.state()
+
+    def catch_up(self, partition: Partition, mark: Position | None = None) -> State:
+        """Wait until the journal holds all up to `mark`, by default the end of the source's log now."""
+        # The answer shows a writer that has started, and so has told of new tables.
+        state = self.ask(Request())
+        mark = partition.end() if mark is None else mark
+        nudged = 0.0
+        while state.position is None or not partition.reached(state.position, mark):
+            if time.monotonic() > nudged + _NUDGE_SECONDS:
+                self.ask(Request())
+                nudged = time.monotonic()
+            else:
+                self.wait()
+            state = self.state()
+        return state
+
+    def wait(self) -> None:
+        if self._stopped():
+            raise Stopped
+        self.feed.lease("capture").check_patience()
+        time.sleep(0.02)

@@ -1,0 +1,27 @@
+"""The `tailrace` command. Exit 0: all is well; 1: a difference, a held table or a failure; 2: bad usage."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+from tailrace.model.errors import ConfigError, TailraceError
+
+
+def main() -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        from tailrace.cli.commands import app
+
+        app(prog_name="tailrace")
+    except TailraceError as error:
+        from tailrace.cli.output import printable
+
+        print(f"tailrace: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as in `tailrace tail | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,169 @@
+"""Arguments and help. The work is done in the modules beside this one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from enum import StrEnum
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tailrace.cli import checking, looking, running
+from tailrace.cli.output import show
+from tailrace.cli.setup import Arguments, begin, configure, owned, resume
+from tailrace.model.errors import ConfigError
+from tailrace.plugins import open_source
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+class Format(StrEnum):
+    MAXWELL = "maxwell"
+
+
+Urls = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE [SINK]]", show_default=False)]
+Tables = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE [SINK]] [TABLE]...", show_default=False)]
+File = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file. [default: ./tailrace.yaml]")]
+JournalFolder = Annotated[str | None, typer.Option("--journal", metavar="DIR", help="[default: .tailrace]")]
+Patterns = Annotated[
+    list[str] | None, typer.Option("--tables", metavar="GLOB", help="Such as 'shop.*'. Repeatable.")
+]
+Snapshot = Annotated[str | None, typer.Option(metavar="MODE", help="initial (the default), never or only.")]
+Master = Annotated[str | None, typer.Option(metavar="URL", help="Spark's master. [default: local]")]
+Once = Annotated[bool, typer.Option("--once", help="End when all that is committed now has been dealt with.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        show(f"tailrace {version('tailrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def tailrace(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Copy a database's changes to lakes and other databases, exactly once."""
+
+
+@app.command()
+def run(
+    urls: Urls = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    tables: Patterns = None,
+    snapshot: Snapshot = None,
+    master: Master = None,
+    once: Once = False,
+) -> None:
+    """Snapshot, then follow: tailrace run mysql://user:pw@host/shop delta:./lake"""
+    settings = owned(configure(Arguments(urls or (), config, journal, tables or (), snapshot, master)))
+    if not settings.sinks:
+        raise ConfigError("No sink is given", "Add one, such as delta:./lake, or use 'tailrace capture'.")
+    checking.preflight(settings.sources, settings.sinks)
+    _exit(running.run(begin(settings), once))
+
+
+@app.command()
+def capture(
+    urls: Urls = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    tables: Patterns = None,
+    snapshot: Snapshot = None,
+    once: Once = False,
+) -> None:
+    """Follow the log into the journal, without Spark. A later run delivers it."""
+    settings = owned(configure(Arguments(urls or (), config, journal, tables or (), snapshot)))
+    checking.preflight(settings.sources, ())
+    _exit(running.capture_only(begin(settings), once))
+
+
+@app.command()
+def check(
+    urls: Urls = None, config: File = None, journal: JournalFolder = None, tables: Patterns = None
+) -> None:
+    """List every missing setting or grant, with the statement that fixes it."""
+    _exit(checking.check(owned(configure(Arguments(urls or (), config, journal, tables or ())))))
+
+
+@app.command()
+def status(
+    urls: Urls = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+) -> None:
+    """Show each source, table and sink."""
+    _exit(looking.status(resume(Arguments(urls or (), config, journal)), as_json))
+
+
+@app.command()
+def verify(
+    words: Tables = None, config: File = None, journal: JournalFolder = None, master: Master = None
+) -> None:
+    """Compare every value in source, journal and sinks, and list the keys that differ."""
+    arguments = Arguments(words or (), config, journal, master=master)
+    setup = resume(arguments)
+    checking.reach(setup.config.sources)
+    _exit(running.verify(setup, arguments.patterns))
+
+
+@app.command()
+def repair(
+    words: Tables = None, config: File = None, journal: JournalFolder = None, master: Master = None
+) -> None:
+    """Read tables again and deliver the difference; refill a sink's table that is damaged."""
+    arguments = Arguments(words or (), config, journal, master=master)
+    if not arguments.patterns:
+        raise ConfigError("No table is named", "Name those to repair, or '*' for all.")
+    setup = resume(arguments)
+    checking.reach(setup.config.sources)
+    _exit(running.repair(setup, arguments.patterns))
+
+
+@app.command()
+def tail(
+    words: Tables = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    format: Annotated[Format, typer.Option(help="The layout of a message.")] = Format.MAXWELL,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest change.")] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for new changes.")] = True,
+) -> None:
+    """Print the journal's changes, one JSON message a line."""
+    arguments = Arguments(words or (), config, journal)
+    with suppress(KeyboardInterrupt):
+        looking.tail(resume(arguments), arguments.patterns, from_start, follow)
+
+
+@app.command()
+def drop(urls: Urls = None, config: File = None, journal: JournalFolder = None) -> None:
+    """Remove what Tailrace made on its sources, such as a replication slot. Journal and sinks stay."""
+    setup = resume(Arguments(urls or (), config, journal))
+    if any(feed.lease("capture").holder() for feed in setup.feeds):
+        raise ConfigError("This pipeline is running", "Stop it first.")
+    for spec in setup.config.sources:
+        for line in open_source(spec).drop() or ["nothing to remove"]:
+            show(f"{spec.name}: {line}")
+
+
+@app.command()
+def demo(
+    source: Annotated[str, typer.Option(help="mysql, vitess or postgres.")] = "mysql",
+    folder: Annotated[Path, typer.Option(help="Where to leave the journal and the lake.")] = Path(
+        "tailrace-demo"
+    ),
+) -> None:
+    """Copy a throwaway database under load to a lake, crash once, and verify."""
+    from tailrace.cli.demo import show_demo
+
+    show_demo(source, folder)
+
+
+def _exit(sound: bool) -> None:
+    raise typer.Exit(0 if sound else 1)

@@ -1,0 +1,77 @@
+"""The commands that only look: `status` and `tail`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from tailrace.cli.output import count, say, show, show_columns
+from tailrace.cli.setup import Setup
+from tailrace.journal.select import find_tables
+from tailrace.model.schema import TableId
+from tailrace.model.spec import matches
+from tailrace.observe import status as observed
+from tailrace.observe.tail import messages
+
+
+def status(setup: Setup, as_json: bool) -> bool:
+    now = observed.status(setup.journal, setup.feeds, setup.config.sinks)
+    if as_json:
+        print(json.dumps({"healthy": now.healthy, **asdict(now)}, indent=2))
+        return now.healthy
+    show(f"journal {now.journal}")
+    for partition in now.partitions:
+        facts = [_activity(partition.running, partition.error), f"segment {partition.segment}"]
+        if partition.lag is not None:
+            facts.append(f"{partition.lag:.1f} s behind")
+        elif partition.age is not None:
+            facts.append(f"written {partition.age:,.0f} s ago")
+        show(f"source {partition.name}: {', '.join(facts)}")
+        show_columns([_table_row(table) for table in partition.tables], "  ")
+    for sink in now.sinks:
+        behind = f"{count(sink.behind, 'row image')} behind" if sink.behind else "up to date"
+        activity = _activity(sink.running, sink.error)
+        show(f"sink {sink.name} ({sink.url}): {activity}, batch {sink.plan}, {behind}")
+    return now.healthy
+
+
+def tail(setup: Setup, patterns: Sequence[str], from_start: bool, follow: bool) -> None:
+    positions = {feed.track: 0 if from_start else feed.track.head() for feed in setup.feeds}
+    for states in find_tables(setup.journal, patterns).values():
+        for state in states:
+            if state.status in ("snapshot", "repair"):
+                say(f"{state.table} is held, and shows nothing new until 'tailrace run' has read it.")
+
+    def wanted(table: TableId) -> bool:
+        return not patterns or any(matches(pattern, table) for pattern in patterns)
+
+    while True:
+        for track, position in positions.items():
+            positions[track] = track.head(position if follow else None)
+            for footer in track.footers(position, positions[track]):
+                for lines in messages(track, footer, wanted):
+                    sys.stdout.buffer.write("\n".join([*lines.to_pylist(), ""]).encode())
+                for piece in footer.delivered():
+                    if piece.truncate and wanted(piece.table):
+                        say(f"{piece.table} was emptied, for which Maxwell's format has no message.")
+        sys.stdout.flush()
+        if not follow:
+            return
+        time.sleep(0.02)
+
+
+def _activity(running: bool, error: str) -> str:
+    return f"FAILING ({error})" if error else "running" if running else "not running"
+
+
+def _table_row(table: observed.TableStatus) -> list[str]:
+    state = table.state if table.state in ("live", "gone") else f"held ({table.state})"
+    notes = [f"{table.cause.rstrip('.')}." if table.cause else "", table.remedy]
+    if table.read is not None:
+        notes.append(f"{table.read:.0%} read.")
+    if table.substituted:
+        notes.append(f"{count(table.substituted, 'value')} substituted.")
+    return [table.name, state, count(table.images, "row image"), " ".join(filter(None, notes))]

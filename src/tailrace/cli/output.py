@@ -1,0 +1,83 @@
+"""Writing to the terminal. Names and values from a database are never taken as markup or control codes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from tailrace.journal.duty import pause
+from tailrace.observe.news import News
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_PLAIN_PROGRESS_SECONDS = 10.0
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str) -> None:
+    """A line of commentary, on standard error."""
+    _console.print(f"{time.strftime('%H:%M:%S')} {printable(text)}")
+
+
+def show(text: str = "") -> None:
+    """A line of the command's result, on standard output."""
+    print(printable(text), flush=True)
+
+
+def show_columns(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def report(news: News, stopped: Callable[[], bool]) -> None:
+    """Say the news as it comes, with a progress bar while tables are read."""
+    with _progress_bar() as update:
+        while True:
+            last = stopped()
+            for line in news.lines():
+                say(line)
+            if last:
+                return
+            update(*news.progress())
+            pause(0.5, stopped)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int, int], None]]:
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=_console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    task = bar.add_task("")
+    said = 0.0
+
+    def update(tables: int, done: int, total: int) -> None:
+        nonlocal said
+        text = f"Reading {count(tables, 'table')}, about {count(total, 'row')}"
+        if not _console.is_terminal:
+            if tables and time.monotonic() > said + _PLAIN_PROGRESS_SECONDS:
+                said = time.monotonic()
+                say(f"{text}: {done / max(1, total):.0%}")
+        elif tables:
+            if not bar.live.is_started:
+                bar.reset(task)
+                bar.start()
+            bar.update(task, description=text, completed=done, total=total)
+        elif bar.live.is_started:
+            bar.stop()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,130 @@
+"""From arguments to a configuration and its journal."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from tailrace import config
+from tailrace.capture.feed import Feed
+from tailrace.config import Config
+from tailrace.journal import Journal
+from tailrace.journal.lease import sweep_leases
+from tailrace.model.errors import ConfigError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
+
+
+@dataclass(frozen=True)
+class Arguments:
+    words: Sequence[str] = ()  # URLs, and for some commands tables
+    file: Path | None = None
+    journal: str | None = None
+    tables: Sequence[str] = ()
+    snapshot: str | None = None
+    master: str | None = None
+
+    @property
+    def urls(self) -> list[str]:
+        return [word for word in self.words if _URL.match(word)]
+
+    @property
+    def patterns(self) -> list[str]:
+        return [word for word in self.words if not _URL.match(word)]
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    journal: Journal
+
+    @cached_property
+    def feeds(self) -> list[Feed]:
+        return Feed.all(self.journal, self.config.sources)
+
+
+def configure(arguments: Arguments) -> Config:
+    """For a command that defines the pipeline: what is given, else what the journal remembers."""
+    given, stored = _given_and_stored(arguments, arguments.words)
+    if given is None:
+        if arguments.tables or arguments.snapshot:
+            raise ConfigError("--tables and --snapshot need a source", "Give its URL too, or -c FILE.")
+        assert stored is not None
+        return stored
+    return replace(given, sinks=stored.sinks) if stored and not given.sinks else given
+
+
+def begin(settings: Config) -> Setup:
+    """Make the journal if need be, and leave the configuration in it for later commands."""
+    journal = Journal.open(settings.journal, create=True)
+    journal.save_config(settings.owned_by("").to_json())
+    journal.store.sweep()
+    sweep_leases(journal.store)
+    return Setup(settings.owned_by(journal.id), journal)
+
+
+def owned(settings: Config) -> Config:
+    """With the journal's id, if there is a journal yet."""
+    return (
+        settings.owned_by(Journal.open(settings.journal).id) if Journal.exists(settings.journal) else settings
+    )
+
+
+def resume(arguments: Arguments) -> Setup:
+    """For a command on an existing pipeline. Which tables it follows is as last run, whatever is given."""
+    given, stored = _given_and_stored(arguments, arguments.urls)
+    settings = given or stored
+    assert settings is not None
+    journal = Journal.open(settings.journal)
+    if given and stored:
+        access = {source.name: source for source in given.sources}
+        sources = tuple(
+            replace(s, url=access[s.name].url, password=access[s.name].password) if s.name in access else s
+            for s in stored.sources
+        )
+        settings = replace(given, sources=sources, sinks=given.sinks or stored.sinks)
+    return Setup(settings.owned_by(journal.id), journal)
+
+
+def _given_and_stored(arguments: Arguments, urls: Sequence[str]) -> tuple[Config | None, Config | None]:
+    """At least one of the two."""
+    if len(urls) > 2:
+        raise ConfigError("Too many URLs", "Give one source and one sink, or use -c FILE for more.")
+    source, sink = [*urls, None, None][:2]
+    # A journal named outright is not mixed with a tailrace.yaml that happens to lie here.
+    alone = arguments.journal and not (urls or arguments.file) and _stored(arguments.journal, arguments)
+    if alone:
+        return None, alone
+    try:
+        given = config.load(
+            arguments.file,
+            source=source,
+            sink=sink,
+            journal=arguments.journal,
+            tables=arguments.tables,
+            snapshot=arguments.snapshot,
+            master=arguments.master,
+        )
+    except config.NoConfig:
+        folder = arguments.journal or config.DEFAULT_JOURNAL
+        if stored := _stored(folder, arguments):
+            return None, stored
+        raise ConfigError(
+            f"There is no tailrace.yaml here, and no journal in {folder}",
+            "Give a source's URL, -c FILE or --journal DIR; 'tailrace demo' shows a pipeline at work.",
+        ) from None
+    return given, _stored(given.journal, arguments)
+
+
+def _stored(folder: str, arguments: Arguments) -> Config | None:
+    if not Journal.exists(folder):
+        return None
+    journal = Journal.open(folder)
+    if (data := journal.config()) is None:
+        return None
+    stored = Config.from_json(data)
+    spark = replace(stored.spark, master=arguments.master or stored.spark.master)
+    return replace(stored, journal=str(journal.store.root), spark=spark)

@@ -1,0 +1,141 @@
+"""What footers and checkpoints hold. Field names are the stored format: see docs/journal.md."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from pyroaring import BitMap
+
+from tailrace.model.events import Position
+from tailrace.model.schema import TableId
+
+FORMAT = 1
+NUMBERS_PER_IMAGE = 2  # the second is room for a tombstone
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """An Arrow IPC stream inside a file of the journal."""
+
+    file: str
+    start: int
+    length: int
+    crc: int
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Consecutive images of one table. One without rows only announces its schema."""
+
+    table: TableId
+    schema: str
+    rows: int = 0  # not counting skipped ones
+    size: int = 0  # in memory
+    blob: Blob | None = None
+    skip: str = ""  # rows of the blob that are no part of the piece: a Roaring bitmap in base64
+    number: int | None = None  # of its first image. None while it is not delivered
+    withheld: int | None = None  # the table's epoch, if the table was held
+    truncate: bool = False  # counts as one image, and has no blob
+    distinct: bool = False  # part of a table's content: see `Sink.stage`
+    partial: Literal["", "old", "new"] = ""  # values are absent from negative images only, or from any
+
+    @property
+    def end(self) -> int:
+        assert self.number is not None
+        return self.number + NUMBERS_PER_IMAGE * self.rows
+
+    def without(self, positions: BitMap) -> Piece:
+        """This piece less the blob's rows at `positions`."""
+        before = skipped(self.skip)
+        after = before | positions
+        if len(after) == len(before):
+            return self
+        after.run_optimize()
+        skip = base64.b64encode(after.serialize()).decode()
+        return replace(self, skip=skip, rows=self.rows - (len(after) - len(before)))
+
+
+def skipped(skip: str) -> BitMap:
+    return BitMap.deserialize(base64.b64decode(skip)) if skip else BitMap()
+
+
+def since_truncate(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """The pieces that still bear on the table's content: those from its last TRUNCATE on."""
+    return pieces[max((i for i, piece in enumerate(pieces) if piece.truncate), default=0) :]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Pieces whose images are ordered among one another by their `order` column."""
+
+    pieces: tuple[Piece, ...]
+    transactions: Blob | None = None  # None for what was read from the table
+    continued: bool = False  # its one transaction goes on in the next group
+
+
+Status = Literal["live", "snapshot", "repair", "doubted", "gone"]
+
+
+@dataclass(frozen=True, slots=True)
+class TableState:
+    table: TableId
+    schema: str
+    status: Status
+    cause: str = ""
+    # Rises with every event after which earlier reads of the table cannot be trusted.
+    epoch: int = 0
+    since: int = 0  # the segment in which the epoch began
+    requested: bool = False  # an operator asked for this repair
+    next_number: int = 0
+    delivered: bool = False  # whether any piece was, even an empty one
+    substituted: int = 0
+
+    @property
+    def held(self) -> bool:
+        return self.status not in ("live", "gone")
+
+
+@dataclass(frozen=True, slots=True)
+class Footer:
+    format: int
+    sequence: int
+    writer: str
+    time: float
+    position: Position | None  # None until the source has given one
+    groups: tuple[Group, ...] = ()
+    tables: tuple[TableState, ...] = ()  # those that changed
+    prepared: dict[str, tuple[Group, ...]] = field(default_factory=dict)
+    settled: tuple[str, ...] = ()  # prepared earlier, and now committed or aborted
+    notices: tuple[str, ...] = ()
+
+    def pieces(self) -> Iterator[Piece]:
+        return (piece for group in self.groups for piece in group.pieces)
+
+    def delivered(self) -> Iterator[Piece]:
+        return (piece for piece in self.pieces() if piece.number is not None)
+
+
+@dataclass(slots=True)
+class State:
+    """A partition after segment `sequence`: the sum of all footers up to it."""
+
+    sequence: int = 0
+    time: float = 0.0
+    position: Position | None = None
+    tables: dict[TableId, TableState] = field(default_factory=dict)
+    prepared: dict[str, tuple[Group, ...]] = field(default_factory=dict)
+
+    def apply(self, footer: Footer) -> None:
+        self.sequence, self.time, self.position = footer.sequence, footer.time, footer.position
+        self.tables.update((state.table, state) for state in footer.tables)
+        for name in footer.settled:
+            self.prepared.pop(name, None)
+        self.prepared.update(footer.prepared)
+
+    def as_footer(self, writer: str) -> Footer:
+        """A checkpoint: the one footer that gives this state when applied to an empty one."""
+        tables = tuple(self.tables.values())
+        return Footer(FORMAT, self.sequence, writer, self.time, self.position, (), tables, self.prepared)

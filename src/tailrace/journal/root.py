@@ -1,0 +1,79 @@
+"""A journal as a whole: its identity, its schemas and its partitions."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tailrace.journal import codec
+from tailrace.journal.records import FORMAT
+from tailrace.journal.segment import check_format
+from tailrace.journal.store import Store
+from tailrace.model.errors import ConfigError
+from tailrace.model.schema import Schema
+
+_MARKER = "journal.json"
+_CONFIG = "config.json"
+
+
+@dataclass(frozen=True, slots=True)
+class _Marker:
+    format: int
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    store: Store
+    id: str
+
+    @classmethod
+    def open(cls, folder: str | Path, *, create: bool = False) -> Journal:
+        store = Store(Path(folder).absolute())
+        if create and not store.exists(_MARKER):
+            if store.names("partitions"):
+                raise codec.damaged(store, _MARKER, "it is missing")
+            store.create(_MARKER, [codec.dump(_Marker(FORMAT, uuid.uuid4().hex))])
+        marker = codec.load(_Marker, store, _MARKER)
+        if marker is None:
+            raise ConfigError(
+                f"There is no journal in {store.root}",
+                "Give its folder with --journal, or run a pipeline first.",
+            )
+        check_format(store, marker.format)
+        return cls(store, marker.id)
+
+    @staticmethod
+    def exists(folder: str | Path) -> bool:
+        return Store(Path(folder)).exists(_MARKER)
+
+    def save_schema(self, schema: Schema) -> None:
+        name = f"schemas/{schema.id}.json"
+        if not self.store.exists(name):
+            self.store.create(name, [json.dumps(schema.to_json()).encode()])
+
+    def schema(self, schema_id: str) -> Schema:
+        return _read_schema(self.store, schema_id)
+
+    def save_config(self, config: dict[str, Any]) -> None:
+        self.store.replace(_CONFIG, json.dumps(config, indent=2).encode())
+
+    def config(self) -> dict[str, Any] | None:
+        """The configuration of the last run, secrets aside."""
+        return codec.load(dict, self.store, _CONFIG)
+
+
+@lru_cache(maxsize=4096)
+def _read_schema(store: Store, schema_id: str) -> Schema:
+    name = f"schemas/{schema_id}.json"
+    try:
+        schema = Schema.from_json(json.loads(store.read(name)))
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise codec.damaged(store, name, "it is missing or unreadable") from None
+    if schema.id != schema_id:
+        raise codec.damaged(store, name, "it does not match its name")
+    return schema

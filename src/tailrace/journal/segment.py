@@ -1,0 +1,116 @@
+"""The bytes of a segment: magic, Arrow IPC streams, a JSON footer, then its length, its CRC and the magic."""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.journal import codec
+from tailrace.journal.records import FORMAT, Blob, Footer, Piece
+from tailrace.journal.store import Chunk, Store
+from tailrace.model.errors import TailraceError
+from tailrace.model.schema import Schema, TableId
+
+MAGIC = b"TAILRACE"
+_TRAILER = struct.Struct("<II8s")
+_LIKELY_FOOTER = 8192
+_COMPRESS_FROM = 16_384
+
+
+def to_ipc(data: pa.RecordBatch | pa.Table) -> pa.Buffer:
+    options = pa.ipc.IpcWriteOptions(
+        compression="lz4" if data.get_total_buffer_size() >= _COMPRESS_FROM else None, use_threads=False
+    )
+    out = pa.BufferOutputStream()
+    with pa.ipc.new_stream(out, data.schema, options=options) as stream:
+        stream.write(data)
+    return out.getvalue()
+
+
+def from_ipc(data: bytes | pa.Buffer, fields: Sequence[str] | None = None) -> pa.Table:
+    """Decode a stream, or only the named fields of it, in the order given."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    if fields is None:
+        return pa.ipc.open_stream(data, options=options).read_all()
+    schema = pa.ipc.open_stream(data).schema
+    options.included_fields = [schema.get_field_index(name) for name in fields]
+    return pa.ipc.open_stream(data, options=options).read_all().select(fields)
+
+
+class Body:
+    """The blobs of a file that is being made."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self._chunks: list[Chunk] = [MAGIC]
+        self._length = len(MAGIC)
+
+    def add(self, data: pa.RecordBatch | pa.Table) -> Blob:
+        encoded = memoryview(to_ipc(data))
+        blob = Blob(self.file, self._length, len(encoded), zlib.crc32(encoded))
+        self._chunks.append(encoded)
+        self._length += blob.length
+        return blob
+
+    def add_piece(self, table: TableId, schema: Schema, changes: pa.RecordBatch | pa.Table) -> Piece:
+        absent, count, size = changes["absent"], len(changes), changes.nbytes
+        if absent.null_count == count:
+            return Piece(table, schema.id, count, size, self.add(changes))
+        in_new = pc.max(changes["op"].filter(absent.is_valid())).as_py() > 0
+        return Piece(table, schema.id, count, size, self.add(changes), partial="new" if in_new else "old")
+
+    def take(self) -> list[Chunk]:
+        """The bytes added since the last call."""
+        chunks, self._chunks = self._chunks, []
+        return chunks
+
+    def unwritten(self, blob: Blob) -> bytes:
+        """A blob of this file, before any `take`."""
+        return b"".join(self._chunks)[blob.start : blob.start + blob.length]
+
+    def seal(self, footer: Footer) -> list[Chunk]:
+        encoded = codec.dump(footer)
+        return [*self.take(), encoded, _TRAILER.pack(len(encoded), zlib.crc32(encoded), MAGIC)]
+
+
+def read_footer(store: Store, name: str) -> Footer:
+    tail = store.read(name, -_LIKELY_FOOTER)
+    if len(tail) < _TRAILER.size or not tail.endswith(MAGIC):
+        raise codec.damaged(store, name, "its end is missing")
+    length, crc, _ = _TRAILER.unpack(tail[-_TRAILER.size :])
+    if length + _TRAILER.size > len(tail):
+        tail = store.read(name, -length - _TRAILER.size)
+    encoded = tail[-length - _TRAILER.size : -_TRAILER.size]
+    if zlib.crc32(encoded) != crc:
+        raise codec.damaged(store, name, "its footer fails its checksum")
+    # The version comes first in the footer, so that it is read before a layout that may have changed.
+    if not encoded.startswith(b'{"format":%d,' % FORMAT):
+        try:
+            version = json.loads(encoded)["format"]
+        except (ValueError, KeyError, TypeError):
+            raise codec.damaged(store, name, "its footer has no format version") from None
+        check_format(store, version)
+    return codec.parse(Footer, encoded, store, name)
+
+
+def check_format(store: Store, version: object) -> None:
+    if version != FORMAT:
+        raise TailraceError(
+            f"The journal {store.root} has format {version}, and this Tailrace reads format {FORMAT}",
+            "Upgrade Tailrace.",
+        )
+
+
+def read_blob(store: Store, blob: Blob) -> bytes:
+    try:
+        data = store.read(blob.file, blob.start, blob.length)
+    except FileNotFoundError:
+        raise codec.damaged(store, blob.file, "it is missing") from None
+    if zlib.crc32(data) != blob.crc:
+        raise codec.damaged(store, blob.file, f"the data at byte {blob.start} fails its checksum")
+    return data

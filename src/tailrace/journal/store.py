@@ -1,0 +1,128 @@
+"""Files by name. Creating a file if absent is the one atomic step that all else is built on."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailrace.model.errors import TailraceError
+
+Chunk = bytes | memoryview
+_TEMPORARY = "tmp"
+_ABANDONED_AFTER = 6 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """A local folder. Reading a name that does not exist raises `FileNotFoundError`."""
+
+    root: Path
+
+    def create(self, name: str, chunks: Iterable[Chunk]) -> bool:
+        """Durably create `name`, whole. False if it exists."""
+        path = self.root / name
+        with self._draft(chunks, durable=True) as draft, self._explained():
+            _make_folder(path.parent)
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                return False
+            _sync(path.parent)  # or a power cut could lose the name of what we go on to acknowledge
+        return True
+
+    def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
+        path = self.root / name
+        with self._draft([data], durable) as draft, self._explained():
+            _make_folder(path.parent)
+            os.replace(draft, path)
+            if durable:
+                _sync(path.parent)
+
+    def read(self, name: str, start: int = 0, length: int = -1) -> bytes:
+        """A negative `start` counts from the end. The result is short if the file is."""
+        with self._explained(), open(self.root / name, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            start = min(start, size) if start >= 0 else max(0, size + start)
+            file.seek(start)
+            return file.read(size - start if length < 0 else min(length, size - start))
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(f"{self.root}/{name}")
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            with self._explained():
+                return sorted(os.listdir(self.root / folder))
+        except FileNotFoundError:
+            return []
+
+    def delete(self, name: str) -> None:
+        """Remove a file, or a folder with all in it, if it is there."""
+        path = self.root / name
+        with suppress(FileNotFoundError), self._explained():
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink()
+
+    def sweep(self) -> None:
+        """Remove the drafts that killed writers left."""
+        for name in self.names(_TEMPORARY):
+            with suppress(FileNotFoundError):
+                if (self.root / _TEMPORARY / name).stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                    self.delete(f"{_TEMPORARY}/{name}")
+
+    @contextmanager
+    def _draft(self, chunks: Iterable[Chunk], durable: bool) -> Iterator[Path]:
+        draft = self.root / _TEMPORARY / uuid.uuid4().hex
+        try:
+            with self._explained():
+                _make_folder(draft.parent)
+                with open(draft, "wb") as file:
+                    file.writelines(chunks)
+                    file.flush()
+                    if durable:
+                        os.fsync(file.fileno())
+            yield draft
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise TailraceError(
+                    f"The disk that holds the journal {self.root} is full",
+                    "Free some space and start again; nothing was lost.",
+                ) from None
+            raise TailraceError(
+                f"Cannot use the journal {self.root}: {error.strerror or error}",
+                "It must be a writable folder on a file system that has hard links.",
+            ) from None
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

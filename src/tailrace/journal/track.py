@@ -1,0 +1,127 @@
+"""A track is one partition's share of the journal: segments numbered from 1, with no gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.journal import codec
+from tailrace.journal.records import Blob, Footer, Piece, State, skipped
+from tailrace.journal.root import Journal
+from tailrace.journal.segment import from_ipc, read_blob, read_footer
+from tailrace.model.changes import TRANSACTIONS, Op, as_changes, batch_schema
+from tailrace.model.errors import TailraceError
+from tailrace.model.schema import TableId
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    journal: Journal
+    name: str  # the source's name, then `/` and the partition's if it has one
+
+    @classmethod
+    def of(cls, journal: Journal, source: str, partition: str) -> Track:
+        return cls(journal, f"{source}/{partition}" if partition else source)
+
+    @classmethod
+    def all(cls, journal: Journal) -> list[Track]:
+        return [cls(journal, unquote(folder)) for folder in journal.store.names("partitions")]
+
+    def path(self, name: str) -> str:
+        return f"partitions/{quote(self.name, safe='')}/{name}"
+
+    def segment(self, sequence: int) -> str:
+        return self.path(f"segments/{sequence:020d}.seg")
+
+    def checkpoint(self, sequence: int) -> str:
+        return self.path(f"checkpoints/{sequence:020d}.seg")
+
+    def floor(self) -> int:
+        """The lowest segment that counts. Lower names may have been freed, and taken by a frozen writer."""
+        return max(self._numbers("floor"), default=1)
+
+    def head(self, known: int | None = None) -> int:
+        """The last segment. Given one `known` to exist, this probes for later ones rather than lists all."""
+        if known is None or known + 1 < self.floor():
+            return max(self._numbers("segments"), default=0)
+        while self.journal.store.exists(self.segment(known + 1)):
+            known += 1
+        return known
+
+    def footers(self, after: int, through: int) -> Iterator[Footer]:
+        store = self.journal.store
+        for sequence in range(after + 1, through + 1):
+            name = self.segment(sequence)
+            try:
+                footer = read_footer(store, name)
+            except FileNotFoundError:
+                footer = None
+            # Only a floor read afterwards proves that the name had not been freed.
+            if sequence < self.floor():
+                raise TailraceError(
+                    f"Segment {sequence} of {self.name} is no longer in the journal",
+                    "Read from a later offset.",
+                )
+            if footer is None or footer.sequence != sequence:
+                raise codec.damaged(store, name, "it is another segment" if footer else "it is missing")
+            yield footer
+
+    def state(self, at: int | None = None) -> State:
+        """The state after segment `at`, by default the last, from the nearest checkpoint."""
+        at = self.head() if at is None else at
+        state = State()
+        if start := max((n for n in self._numbers("checkpoints") if n <= at), default=0):
+            state.apply(read_footer(self.journal.store, self.checkpoint(start)))
+        for footer in self.footers(start, at):
+            state.apply(footer)
+        return state
+
+    def refresh(self, state: State) -> State:
+        for footer in self.footers(state.sequence, self.head(state.sequence)):
+            state.apply(footer)
+        return state
+
+    def delivered(
+        self, after: int, through: int, only: set[TableId] | None = None
+    ) -> dict[TableId, list[Piece]]:
+        """Each table's delivered pieces in a range of segments, in order."""
+        tables: dict[TableId, list[Piece]] = {}
+        for footer in self.footers(after, through):
+            for piece in footer.delivered():
+                if only is None or piece.table in only:
+                    tables.setdefault(piece.table, []).append(piece)
+        return tables
+
+    def read(self, blob: Blob, fields: Sequence[str] | None = None) -> pa.Table:
+        return from_ipc(read_blob(self.journal.store, blob), fields)
+
+    def transactions(self, blob: Blob | None) -> pa.Table:
+        """A group's transactions. Rows that were read from the table have one, with no id and no time."""
+        return pa.Table.from_pylist([{}], TRANSACTIONS) if blob is None else self.read(blob)
+
+    def images(self, piece: Piece, fields: Sequence[str] | None = None) -> pa.Table:
+        """A piece's images as the log gave them. Outlets use `journal.fill`, which completes them."""
+        if piece.blob is not None:
+            return unskipped(self.read(piece.blob, fields), piece.skip)
+        schema = self.journal.schema(piece.schema)
+        changes = batch_schema(schema).empty_table()
+        if piece.truncate:
+            nothing = pa.table({c.field: pa.nulls(1, c.arrow) for c in schema.columns})
+            changes = as_changes(nothing, schema, Op.TRUNCATE)
+        return changes if fields is None else changes.select(fields)
+
+    def _numbers(self, folder: str) -> list[int]:
+        stems = (name.partition(".")[0] for name in self.journal.store.names(self.path(folder)))
+        return [int(stem) for stem in stems if stem.isdecimal()]
+
+
+def unskipped(changes: pa.Table, skip: str) -> pa.Table:
+    if not skip:
+        return changes
+    keep = np.ones(len(changes), np.bool_)
+    keep[np.asarray(skipped(skip).to_array())] = False
+    return changes.filter(keep)

@@ -1,0 +1,49 @@
+"""Appending to a track. One write commits data and position, and that same write is the fence."""
+
+from __future__ import annotations
+
+import time
+import uuid
+
+from tailrace.journal.records import FORMAT, Footer
+from tailrace.journal.segment import Body
+from tailrace.journal.track import Track
+from tailrace.model.errors import Fenced
+
+CHECKPOINT_EVERY = 500
+_TAKEOVER_TRIES = 200
+
+
+class Writer:
+    """Making one takes the track over: every earlier writer's next commit raises `Fenced`."""
+
+    def __init__(self, track: Track) -> None:
+        self.track = track
+        self.id = uuid.uuid4().hex
+        self.state = track.state()
+        for tries_left in reversed(range(_TAKEOVER_TRIES)):
+            try:
+                self.commit(self.body(), Footer(FORMAT, self.next, self.id, time.time(), self.state.position))
+                return
+            except Fenced:
+                if not tries_left:
+                    raise
+                track.refresh(self.state)
+
+    @property
+    def next(self) -> int:
+        return self.state.sequence + 1
+
+    def body(self) -> Body:
+        return Body(self.track.segment(self.next))
+
+    def commit(self, body: Body, footer: Footer) -> None:
+        """Once this returns, and not before, the source may be acknowledged."""
+        store = self.track.journal.store
+        # A frozen writer may wake to a name that retention has freed. The floor rises before any is.
+        if not store.create(body.file, body.seal(footer)) or footer.sequence < self.track.floor():
+            raise Fenced(f"Another instance has taken over the capture of {self.track.name}")
+        self.state.apply(footer)
+        if footer.sequence % CHECKPOINT_EVERY == 0:
+            checkpoint = Body(self.track.checkpoint(footer.sequence))
+            store.create(checkpoint.file, checkpoint.seal(self.state.as_footer(self.id)))

@@ -1,0 +1,78 @@
+"""The `tailrace` data source: one table's changes as typed rows, or a sink's plans."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
+from pyspark.sql.types import StructType
+
+from tailrace.journal import Journal
+from tailrace.journal.plans import Plans
+from tailrace.model.errors import ConfigError
+from tailrace.pipeline import parts
+from tailrace.pipeline.jobs import pack
+from tailrace.pipeline.typed import ChangeReader
+
+
+class TailraceDataSource(DataSource):
+    @classmethod
+    def name(cls) -> str:
+        return "tailrace"
+
+    def schema(self) -> StructType | str:
+        return parts.ROWS if "_sink" in self.options else self._changes().spark_schema()
+
+    def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+        if "_sink" in self.options:  # for `Delivery` alone
+            return PlanReader(self._journal(), **json.loads(self.options["_sink"]))
+        return self._changes()
+
+    def _journal(self) -> Journal:
+        return Journal.open(self.options.get("journal", ".tailrace"))
+
+    def _changes(self) -> ChangeReader:
+        if "table" not in self.options:
+            raise ConfigError("No table is named", 'Add .option("table", "database.table").')
+        # Kept, so that the reader has the schema that the query was planned with.
+        if not hasattr(self, "_reader"):
+            self._reader = ChangeReader.of(self._journal(), self.options["table"])
+        return self._reader
+
+
+class PlanReader(DataSourceStreamReader):
+    """An offset is a plan's number. Plans live in the journal, so Spark's checkpoint is never needed."""
+
+    def __init__(self, journal: Journal, sink: str, tracks: Sequence[str], parallelism: int) -> None:
+        self._journal = journal
+        self._plans = Plans(journal, sink)
+        self._tracks = tracks
+        self._parallelism = parallelism
+
+    def initialOffset(self) -> dict[str, int]:
+        plan, done = self._plans.last()
+        return {"plan": plan.number if done else plan.number - 1}
+
+    def latestOffset(self) -> dict[str, int]:
+        return {"plan": self._plans.due(self._tracks).number}
+
+    def partitions(self, start: dict[str, int], end: dict[str, int]) -> Sequence[InputPartition]:
+        # Any plan before the last was finished by a rival.
+        packs = _packs(self, end["plan"]) if end != start else []
+        return [InputPartition(of_task) for of_task in packs or [[]]]
+
+    def read(self, partition: InputPartition) -> Iterator[Any]:
+        return parts.to_rows(self._journal, partition.value)
+
+    def packs(self, number: int) -> list[list[parts.Part]]:
+        plan = self._plans.get(number)
+        found = parts.plan_parts(self._journal, plan) if plan else []
+        if not found:  # no task will report it
+            self._plans.finish(number)
+        return pack(found, lambda part: part.size, self._parallelism)
+
+
+_packs = lru_cache(maxsize=1)(PlanReader.packs)  # Spark asks more than once

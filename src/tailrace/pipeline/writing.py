@@ -1,0 +1,136 @@
+"""Writing one plan to a sink: stage its parts, run the sink's further tasks, commit."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from tailrace.journal import Journal
+from tailrace.journal.plans import Plans, Reload
+from tailrace.model.errors import TailraceError
+from tailrace.model.schema import TableId
+from tailrace.model.sink import NeedsReload, Sink, Staged
+from tailrace.model.spec import SinkSpec
+from tailrace.pipeline import parts
+from tailrace.pipeline.jobs import Spark, guarded, pack, raise_any, result
+from tailrace.plugins import open_sink
+from tailrace.reconcile.cluster import Task, map_tables
+
+
+class Committed:
+    """What staging gives for a table that its task went on to commit."""
+
+
+def shared_sink(spec: SinkSpec) -> Sink:
+    """One object for each process, since Spark reuses its workers and sinks keep caches."""
+    return _unpickled_sink(pickle.dumps(spec))
+
+
+@lru_cache(maxsize=32)
+def _unpickled_sink(spec: bytes) -> Sink:
+    return open_sink(pickle.loads(spec))
+
+
+class PlanWriter:
+    def __init__(self, spark: Spark, journal: Journal, spec: SinkSpec) -> None:
+        self._spark = spark
+        self._journal = journal
+        self._spec = spec
+        self._sink = open_sink(spec)
+        self._label = f"write {spec.name}"
+        self._headers: dict[TableId, parts.Header] = {}
+        self._ready: dict[TableId, Staged] = {}
+        self._failed: dict[TableId, TailraceError] = {}
+
+    def write(self, changes: DataFrame) -> None:
+        self._stage(changes)
+        if not self._headers:
+            return
+        plans = Plans(self._journal, self._spec.name)
+        number = next(iter(self._headers.values())).batch.plan
+        self._commit()
+        while self._failed:
+            reloads = self._reloads()
+            if (plan := plans.get(number)) is None:  # long since done by a rival
+                return
+            packs = pack(
+                parts.reload_parts(self._journal, plan, reloads), lambda p: p.size, self._spark.parallelism
+            )
+            self._stage(
+                self._spark.frame([partial(parts.to_rows, self._journal, p) for p in packs], parts.ROWS)
+            )
+            self._commit()
+        plans.finish(number)
+
+    def _stage(self, changes: DataFrame) -> None:
+        outcomes = self._spark.collect(
+            self._label, changes.mapInArrow(partial(_stage, self._spec), "result binary")
+        )
+        staged: dict[TableId, list[Any]] = {}
+        for header, outcome in sorted(outcomes, key=lambda pair: pair[0].index):
+            table = header.batch.table
+            self._headers[table] = header
+            if isinstance(outcome, TailraceError):
+                self._failed.setdefault(table, outcome)
+            elif not isinstance(outcome, Committed):
+                staged.setdefault(table, []).append(outcome)
+        tasks = {}
+        for table in staged.keys() - self._failed.keys():
+            try:
+                divided = self._sink.divide(Staged(self._headers[table].batch, staged[table]))
+                tasks[table] = [Task(run, Task.ALONE) for run in divided]
+            except TailraceError as error:
+                self._failed[table] = error
+        for table, results in map_tables(self._spark, self._label, tasks, self._failed).items():
+            self._ready[table] = Staged(self._headers[table].batch, staged[table], results)
+
+    def _commit(self) -> None:
+        if not self._sink.atomic:
+            tasks = {table: [Task(partial(_commit, self._spec, [one]))] for table, one in self._ready.items()}
+            map_tables(self._spark, self._label, tasks, self._failed)
+            self._ready.clear()
+        elif not self._failed:
+            everything = [self._ready[table] for table in sorted(self._ready)]
+            (error,) = self._spark.map(self._label, [Task(partial(_commit, self._spec, everything))])
+            if isinstance(error, NeedsReload) and error.table is not None:
+                self._failed[error.table] = error
+            else:
+                raise_any([error])
+
+    def _reloads(self) -> list[Reload]:
+        """Take the failures that filling the table from the journal will cure, and raise any other."""
+        for table, error in self._failed.items():
+            if not isinstance(error, NeedsReload) or self._headers[table].batch.replace:
+                raise error
+        reloads = [Reload(self._headers[table].track, table) for table in self._failed]
+        self._failed.clear()
+        return reloads
+
+
+def _stage(spec: SinkSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for header, changes in parts.from_rows(batches):
+        yield result((header, guarded(_stage_part, spec, header, changes)))
+
+
+def _stage_part(spec: SinkSpec, header: parts.Header, changes: Iterable[pa.Table]) -> Any:
+    sink = shared_sink(spec)
+    part = sink.stage(header.batch, changes, header.distinct)
+    if header.count > 1 or sink.atomic:
+        return part
+    # A second job would cost more than a small batch does.
+    staged = Staged(header.batch, [part])
+    tasks = sink.divide(staged)
+    if len(tasks) > 1:
+        return part
+    sink.commit([replace(staged, results=[run() for run in tasks])])
+    return Committed()
+
+
+def _commit(spec: SinkSpec, staged: Sequence[Staged]) -> None:
+    shared_sink(spec).commit(staged)

@@ -1,0 +1,1 @@
+"""One algorithm for snapshot, repair and verify: learn a table's exact content, then compare it."""

@@ -1,0 +1,146 @@
+"""The files of one attempt to read a table. An attempt lasts as long as the table's epoch."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailrace.journal import codec
+from tailrace.journal.records import Piece, State, TableState
+from tailrace.journal.segment import Body
+from tailrace.journal.store import Chunk
+from tailrace.journal.track import Track
+from tailrace.model.schema import Schema, TableId
+from tailrace.model.source import KeyRange
+
+_ABANDONED_AFTER = 7 * 86400
+_PIECE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    table: TableId
+    epoch: int
+    start: int  # every change through this segment was visible before any range was read
+    ranges: tuple[KeyRange, ...]
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """What one query gave."""
+
+    pieces: tuple[Piece, ...]
+    substituted: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    track: Track
+    table: TableId
+    schema_id: str
+    epoch: int
+    name: str
+
+    @classmethod
+    def to_repair(cls, track: Track, state: TableState) -> Attempt:
+        """Named by table and epoch alone, so that a restart finds the ranges already read."""
+        table = state.table
+        digest = hashlib.sha256(repr((table.database, table.schema, table.name)).encode()).hexdigest()[:20]
+        return cls(track, table, state.schema, state.epoch, f"{digest}-{state.epoch}")
+
+    @classmethod
+    def to_verify(cls, track: Track, state: TableState) -> Attempt:
+        return cls(track, state.table, state.schema, state.epoch, f"verify-{uuid.uuid4().hex}")
+
+    @property
+    def schema(self) -> Schema:
+        return self.track.journal.schema(self.schema_id)
+
+    def outline(self) -> Outline | None:
+        return _outline(self.track, self.name)
+
+    def fix_outline(self, start: int, ranges: Iterable[KeyRange]) -> Outline:
+        """Store an outline, and return the one that is stored: a rival's may have come first."""
+        outline = Outline(self.table, self.epoch, start, tuple(ranges), time.time())
+        self.track.journal.store.create(self._work("outline.json"), [codec.dump(outline)])
+        return self.outline() or outline
+
+    def range_read(self, index: int) -> Read | None:
+        return codec.load(Read, self.track.journal.store, self._work(f"{index}.json"))
+
+    def keep_range(self, index: int, read: Read) -> None:
+        self.track.journal.store.create(self._work(f"{index}.json"), [codec.dump(read)])
+
+    def progress(self) -> tuple[int, int] | None:
+        """Estimates of the rows read so far and of all rows, or None before the table is split."""
+        if (outline := self.outline()) is None:
+            return None
+        done = set(self.track.journal.store.names(self._work("")))
+        rows = [max(1, key_range.rows) for key_range in outline.ranges]
+        return sum(count for i, count in enumerate(rows) if f"{i}.json" in done), sum(rows)
+
+    def write(self, batches: Iterable[pa.RecordBatch | pa.Table]) -> tuple[Piece, ...]:
+        """Store batches in a new file as they come."""
+        body, schema = self.new_file(), self.schema
+        pieces = []
+
+        def chunks() -> Iterator[Chunk]:
+            for batch in batches:
+                if len(batch):
+                    pieces.append(body.add_piece(self.table, schema, batch))
+                    yield from body.take()
+
+        self.track.journal.store.create(body.file, chunks())
+        return tuple(pieces)
+
+    def new_file(self) -> Body:
+        return Body(self.track.path(f"files/{self.name}/{uuid.uuid4().hex}.arrows"))
+
+    def discard(self) -> None:
+        _remove(self.track, self.name, keep=set())
+
+    def _work(self, name: str) -> str:
+        return self.track.path(f"work/{self.name}/{name}")
+
+
+def slices(changes: pa.Table, unit: int = 1) -> Iterator[pa.Table]:
+    """A table in runs of the size of a piece, each a multiple of `unit` rows."""
+    rows = unit * max(1, len(changes) * _PIECE_BYTES // max(1, changes.nbytes) // unit)
+    return (changes.slice(start, rows).combine_chunks() for start in range(0, len(changes), rows))
+
+
+def sweep(track: Track, state: State) -> None:
+    """Remove what ended attempts left, but for the files that were delivered."""
+    ended: dict[str, Outline] = {}
+    for name in track.journal.store.names(track.path("work")):
+        if (outline := _outline(track, name)) is None:
+            continue
+        if name.startswith("verify-"):
+            if outline.time < time.time() - _ABANDONED_AFTER:
+                _remove(track, name, keep=set())
+        elif (table := state.tables.get(outline.table)) and table.epoch > outline.epoch:
+            ended[name] = outline
+    if ended:
+        # No resume of an ended epoch is accepted any more, so these footers name all that ever will be.
+        footers = track.footers(min(outline.start for outline in ended.values()), state.sequence)
+        keep = {piece.blob.file for footer in footers for piece in footer.delivered() if piece.blob}
+        for name in ended:
+            _remove(track, name, keep)
+
+
+def _outline(track: Track, name: str) -> Outline | None:
+    return codec.load(Outline, track.journal.store, track.path(f"work/{name}/outline.json"))
+
+
+def _remove(track: Track, name: str, keep: set[str]) -> None:
+    store, folder = track.journal.store, track.path(f"files/{name}")
+    files = {f"{folder}/{file}" for file in store.names(folder)}
+    for path in files - keep if files & keep else [folder]:
+        store.delete(path)
+    store.delete(track.path(f"work/{name}"))

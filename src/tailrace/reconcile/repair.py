@@ -1,0 +1,80 @@
+"""Bringing held tables back to life. A snapshot is a repair from empty."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.capture.watch import Watch
+from tailrace.journal.records import Group, Piece, since_truncate
+from tailrace.journal.requests import Request, Resume
+from tailrace.model.changes import Op, as_changes
+from tailrace.model.errors import TailraceError
+from tailrace.model.schema import TableId
+from tailrace.reconcile.attempt import Attempt, slices
+from tailrace.reconcile.cluster import Cluster
+from tailrace.reconcile.compare import Comparison, Difference, compare, delivered_side, surveyed_side
+from tailrace.reconcile.survey import Content, Survey
+
+
+def repair(cluster: Cluster, watch: Watch, tables: Sequence[TableId]) -> dict[TableId, TailraceError]:
+    """Read those of `tables` that are held, and resume them in one segment. Returns the failures."""
+    track = watch.feed.track
+    with watch.feed.connect() as partition:
+        # With a backlog in the log, a table's definition may yet change.
+        state = watch.catch_up(partition)
+        held = [state.tables[t] for t in tables if state.tables[t].status in ("snapshot", "repair")]
+        survey = Survey(cluster, watch, partition, (Attempt.to_repair(track, table) for table in held))
+        contents = {content.attempt.table: content for content in survey.run()}
+    with_rows = {table.table for table in held if table.next_number}
+    history = track.delivered(0, state.sequence, with_rows) if with_rows else {}
+    comparisons, resumes = {}, []
+    for table, content in contents.items():
+        attempt, delivered = content.attempt, since_truncate(history.get(table, []))
+        if not any(piece.blob for piece in delivered) or not _comparable(attempt, delivered):
+            first = Piece(table, attempt.schema_id, rows=int(bool(delivered)), truncate=bool(delivered))
+            resumes.append(_resume(content, first, content.rows, content.changes))
+        else:
+            expected = surveyed_side(track, content.pieces, attempt.schema)
+            actual = delivered_side(track, delivered, attempt.schema)
+            comparisons[table] = Comparison(attempt.schema, expected, actual, partial(_write, attempt))
+    for table, results in compare(cluster, comparisons, survey.failed).items():
+        content = contents[table]
+        pieces = [piece for of_bucket in results for piece in of_bucket]
+        resumes.append(_resume(content, Piece(table, content.attempt.schema_id), pieces, ()))
+    if resumes:
+        watch.ask(Request(resume=tuple(resumes)))
+    return survey.failed
+
+
+def _resume(content: Content, first: Piece, pieces: Sequence[Piece], changes: Sequence[Group]) -> Resume:
+    attempt = content.attempt
+    groups = (*(Group((piece,)) for piece in (first, *pieces)), *changes)
+    return Resume(attempt.table, attempt.epoch, content.through, groups, content.substituted)
+
+
+def _comparable(attempt: Attempt, delivered: Sequence[Piece]) -> bool:
+    """Whether the old rows can be told apart and read under the new schema. If not, all are replaced."""
+    new = attempt.schema
+    types = {column.id: column.type for column in new.columns}
+    for old in map(attempt.track.journal.schema, {piece.schema for piece in delivered}):
+        if old.key != new.key or any(types.get(c.id, c.type) != c.type for c in old.columns):
+            return False
+    return True
+
+
+def _write(attempt: Attempt, difference: Difference) -> tuple[Piece, ...]:
+    schema = attempt.schema
+
+    def batches() -> Iterator[pa.Table]:
+        yield from slices(as_changes(difference.extra, schema, Op.DELETE))
+        count = len(difference.old)
+        sides = [as_changes(difference.old, schema, Op.BEFORE), as_changes(difference.new, schema, Op.AFTER)]
+        updates = pa.concat_tables(sides).take(np.arange(2 * count).reshape(2, count).T.ravel())
+        yield from slices(updates.set_column(2, "order", pa.arange(0, 2 * count)), unit=2)
+        yield from slices(as_changes(difference.missing, schema, Op.INSERT))
+
+    return attempt.write(batches())
