@@ -38,7 +38,7 @@ $(BIN)/pip:
 	  echo "$(PYTHON) has no C headers. Install them (on Debian or Ubuntu: apt install python3-dev)." >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
-# An install compiles everything. After it, only what changed is compiled again.
+# An install compiles everything. After it, a changed .pyx is compiled alone, and a changed .pxd compiles all.
 .venv/.runtime: pyproject.toml setup.py | $(BIN)/pip
 	@echo "Installing Tailrace into .venv and compiling its decoders: a few minutes, once."
 	$(PIP) install --editable . Cython 'setuptools>=77'
@@ -50,5 +50,5 @@ $(BIN)/pip:
 	@touch $@ .venv/.runtime .venv/.compiled
 
 .venv/.compiled: $(CYTHON)
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/cythonize --quiet --inplace -3 --parallel 4 $(filter %.pyx,$(if $(filter %.pxd,$?),$^,$?))
 	@touch $@
