@@ -31,3 +31,11 @@ class TestDelta(LakeContract):
 class TestLargeDelta(AsIfLarge, LakeContract):
     kind = "delta"
     model_batches = 60
+
+
+class TestIceberg(LakeContract):
+    kind = "iceberg"
+
+
+class TestLargeIcebergInACatalog(AsIfLarge, LakeContract):
+    kind = "catalog"

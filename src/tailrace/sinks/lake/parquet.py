@@ -16,7 +16,7 @@ from pyroaring import BitMap64
 from tailrace.model.errors import Damaged
 from tailrace.sinks.lake.positions import as_array
 from tailrace.sinks.lake.store import Store
-from tailrace.sinks.lake.table import FIELD_ID, DataFile, Field, Layout, Stats, Version
+from tailrace.sinks.lake.table import FIELD_ID, REWRITE, DataFile, Field, Layout, Stats, Version
 
 FILE_BYTES = 128 << 20
 FILE_ROWS = 4_000_000
@@ -141,10 +141,7 @@ def opened(store: Store, path: str, **options: Any) -> Iterator[pq.ParquetFile]:
             # pyarrow reports bad bytes as an OSError too, but one that has no number.
             if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
                 raise
-            raise Damaged(
-                f"The lake file {path} is damaged: {error}",
-                "Delete the table's folder, and Tailrace writes it again.",
-            ) from None
+            raise Damaged(f"The lake file {path} is damaged: {error}", REWRITE) from None
 
 
 def read_rows(

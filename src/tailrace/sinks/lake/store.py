@@ -101,7 +101,7 @@ class LocalStore:
     def create(self, path: str, durable: bool = True) -> Iterator[Any]:
         path = local(path)
         with explained("write", path):
-            _make_folder(os.path.dirname(path))
+            make_folder(os.path.dirname(path))
             try:
                 with pa.OSFile(path, "wb") as stream:
                     yield stream
@@ -192,9 +192,9 @@ def _checksum(path: str) -> str:
     return f"{folder}/.{name}.crc"
 
 
-def _make_folder(folder: str) -> None:
+def make_folder(folder: str) -> None:
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
-        _make_folder(parent)
+        make_folder(parent)
         os.makedirs(folder, exist_ok=True)
         sync(parent)

@@ -15,9 +15,10 @@ from pyroaring import BitMap64
 
 from tailrace.model.errors import TailraceError
 from tailrace.model.schema import Column, Schema
-from tailrace.sinks.lake.store import Store
+from tailrace.sinks.lake.store import LOCAL, Store
 
 FIELD_ID = b"PARQUET:field_id"
+REWRITE = "Delete the table, and Tailrace writes it again."
 WORK_FOLDER = "_tailrace"  # both formats' vacuums pass over names that start with an underscore
 
 
@@ -112,12 +113,21 @@ class Change:
 class Version(ABC):
     """One state of a table, which may be that it does not exist yet."""
 
-    store: Store
-    root: str
-    data_folder: str
     id: Hashable | None  # None if there is no table
     mark: Mark | None  # None unless Tailrace wrote the table
     written: int  # when
+
+    @property
+    @abstractmethod
+    def root(self) -> str: ...
+
+    @property
+    def data_folder(self) -> str:
+        return self.root
+
+    @property
+    def store(self) -> Store:
+        return LOCAL
 
     @property
     @abstractmethod

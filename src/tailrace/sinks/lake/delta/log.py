@@ -21,9 +21,9 @@ from tailrace.model.errors import Damaged
 from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.parquet import opened
 from tailrace.sinks.lake.store import LOCAL, Missing, read
+from tailrace.sinks.lake.table import REWRITE
 
 Action = dict[str, Any]
-_REMEDY = "Delete the table's folder, and Tailrace writes it again."
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
 
 _TEXT, _LONG, _FLAG = pa.string(), pa.int64(), pa.bool_()
@@ -126,7 +126,7 @@ class Log:
         try:
             return [json.loads(line) for line in read(LOCAL, self.path(version)).splitlines() if line.strip()]
         except ValueError:
-            raise Damaged(f"{self.path(version)} is not valid JSON", _REMEDY) from None
+            raise Damaged(f"{self.path(version)} is not valid JSON", REWRITE) from None
 
     def load(self) -> State:
         if known := _STATES.get(self.folder):
@@ -166,7 +166,7 @@ class Log:
         if state.version < (newest if last is None else last):
             if set(names) - set(LOCAL.names(self.folder)):  # a clean-up overtook us
                 raise Missing(self.path(state.version + 1))
-            raise Damaged(f"The log in {self.folder} lacks version {state.version + 1}", _REMEDY)
+            raise Damaged(f"The log in {self.folder} lacks version {state.version + 1}", REWRITE)
         return state
 
     @staticmethod

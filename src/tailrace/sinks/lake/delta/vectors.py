@@ -13,7 +13,7 @@ from pyroaring import BitMap64
 from tailrace.model.errors import Damaged
 from tailrace.sinks.lake.delta.log import Action
 from tailrace.sinks.lake.store import LOCAL, write
-from tailrace.sinks.lake.table import Deletion, Marked
+from tailrace.sinks.lake.table import REWRITE, Deletion, Marked
 
 _MAGIC = struct.pack("<I", 1681511377)
 _Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
@@ -51,10 +51,7 @@ def read_vector(root: str, vector: Action) -> BitMap64:
         data = framed[4:-4]
         intact = framed == _frame(data) and len(data) == size
     if not intact or not data.startswith(_MAGIC):
-        raise Damaged(
-            f"A deletion vector in {path or root} is damaged",
-            "Delete the table's folder, and Tailrace writes it again.",
-        )
+        raise Damaged(f"A deletion vector in {path or root} is damaged", REWRITE)
     return BitMap64.deserialize(data[4:])
 
 

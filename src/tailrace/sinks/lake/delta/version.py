@@ -58,8 +58,7 @@ class DeltaTable:
 
 class DeltaVersion(Version):
     def __init__(self, root: str, log: Log, state: State) -> None:
-        self.store = LOCAL
-        self.root = self.data_folder = root
+        self._root = root
         self.id = (state.metadata.get("id"), state.version) if state.version >= 0 else None
         self.written = state.written
         self._log, self._state = log, state
@@ -71,6 +70,10 @@ class DeltaVersion(Version):
             plan, end, rows = (self._number(name) for name in ("plan", "end", "rows"))
             owner, table = self._properties[_OWNER], self._properties.get(_TABLE, "")
             self.mark = Mark(owner, table, self._columns.schema, plan, end, rows)
+
+    @property
+    def root(self) -> str:
+        return self._root
 
     def _number(self, name: str) -> int:
         return int(self._state.transactions.get(f"tailrace.{name}", {}).get("version", -1))
@@ -94,7 +97,10 @@ class DeltaVersion(Version):
     def check(self) -> None:
         if self.id is None:
             names = LOCAL.names(self.root)
-            check_vacant(self.root, [name for name in names if name != "_delta_log" and not is_ours(name)])
+            if not LOCAL.stamp(self._log.path(0)):  # or a rival has just made it, and our commit will lose
+                check_vacant(
+                    self.root, [name for name in names if name != "_delta_log" and not is_ours(name)]
+                )
         elif obstacle := next(protocol.obstacles(self._state.protocol, self._state.metadata), None):
             raise TailraceError(
                 f"The Delta table {self.root} now has {obstacle}, which Tailrace cannot honour",

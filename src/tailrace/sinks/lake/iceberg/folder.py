@@ -1,0 +1,143 @@
+"""An Iceberg table without a catalog: version N is `metadata/vN.metadata.json`, created only if absent.
+
+A process remembers the newest version and looks only for those after it. Old ones are removed oldest first: while
+the remembered file is still there, none after it is missing. Otherwise a listing decides, never the hint.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+from pydantic import ValidationError as InvalidJson
+from pyiceberg.exceptions import ValidationError
+from pyiceberg.schema import Schema
+from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil, TableMetadataV1
+from pyiceberg.table.update import TableRequirement, TableUpdate, update_table_metadata
+
+from tailrace.model.errors import Damaged, TailraceError
+from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.iceberg.version import IcebergVersion
+from tailrace.sinks.lake.store import LOCAL, Missing, local, read
+from tailrace.sinks.lake.sweep import is_ours
+from tailrace.sinks.lake.table import REWRITE, check_vacant
+
+KEPT_VERSIONS = 100  # Spark fails a query whose metadata file goes while it runs
+_NEWEST: Cache[tuple[int, Hashable, TableMetadata]] = Cache(16 << 20)  # in bytes of JSON
+
+
+@dataclass(frozen=True, slots=True)
+class FolderTable:
+    root: str
+
+    def path(self, number: int) -> str:
+        return f"{self.root}/metadata/v{number}.metadata.json"
+
+    @property
+    def hint_path(self) -> str:
+        return f"{self.root}/metadata/version-hint.text"
+
+    def hint(self) -> int:
+        try:
+            return int(read(LOCAL, self.hint_path))
+        except (Missing, ValueError):
+            return 0
+
+    def load(self) -> FolderVersion:
+        number, stamp, metadata = _NEWEST.get(self.root) or (0, None, None)
+        newest = number
+        while number and LOCAL.stamp(self.path(newest + 1)):
+            newest += 1
+        if not number or LOCAL.stamp(self.path(number)) != stamp or self.hint() > newest:
+            newest, metadata = self.newest_listed(), None
+        if not newest:
+            return FolderVersion(self, 0, None, None)
+        if metadata is None or newest != number:
+            stamp, text = LOCAL.stamp(self.path(newest)), read(LOCAL, self.path(newest))
+            try:
+                metadata = TableMetadataUtil.parse_raw(text.decode())
+            except (ValidationError, InvalidJson, ValueError):
+                raise Damaged(f"{self.path(newest)} is not valid Iceberg metadata", REWRITE) from None
+            _NEWEST.put(self.root, (newest, stamp, metadata), len(text))
+        return FolderVersion(self, newest, stamp, metadata)
+
+    def newest_listed(self) -> int:
+        names = LOCAL.names(f"{self.root}/metadata")
+        matches = (re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?", name) for name in names)
+        number, zipped = max(((int(m[1]), any(m.groups()[1:])) for m in matches if m), default=(0, False))
+        if zipped:
+            raise TailraceError(
+                f"The Iceberg table {self.root} has compressed metadata, which Tailrace reads only from a catalog",
+                "Unset its property write.metadata.compression-codec.",
+            )
+        return number
+
+
+class FolderVersion(IcebergVersion):
+    def __init__(
+        self, table: FolderTable, number: int, stamp: Hashable, metadata: TableMetadata | None
+    ) -> None:
+        super().__init__(metadata)
+        self._table, self._number, self._stamp = table, number, stamp
+
+    @property
+    def root(self) -> str:
+        return self._table.root
+
+    def check(self) -> None:
+        if self._metadata is None:
+            names = {*LOCAL.names(self.root)} - {"data", "metadata"}
+            names.update(LOCAL.names(f"{self.root}/data"), LOCAL.names(f"{self.root}/metadata"))
+            strangers = [name for name in names if not is_ours(name) or name.endswith(".json")]
+            if not self._table.newest_listed():  # or a rival has just made it, and our commit will lose
+                check_vacant(self.root, strangers)
+        elif (location := local(self._metadata.location)) != self.root and not _same(location, self.root):
+            raise TailraceError(
+                f"The Iceberg table {self.root} was moved or copied from {location}, and still names files there",
+                "Move it back, or delete it and Tailrace writes it again.",
+            )
+        super().check()
+
+    def _swap(self, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]) -> None:
+        """The next number is free only if nothing has changed, which covers all requirements."""
+        table, old, number = self._table, self._metadata, self._number + 1
+        base = old or TableMetadataV1.model_construct(last_column_id=-1, schema=Schema())  # type: ignore[call-arg]
+        previous = table.path(self._number) if old else None
+        new = update_table_metadata(
+            base, tuple(updates), enforce_validation=not old, metadata_location=previous
+        )
+        new = _without_gaps(new)
+        text = new.model_dump_json().encode()
+        if not LOCAL.publish(table.path(number), text):
+            return
+        stamp = LOCAL.stamp(table.path(number))
+        if previous and LOCAL.stamp(previous) == self._stamp:
+            _NEWEST.put(self.root, (number, stamp, new), len(text))
+        elif table.newest_listed() >= number + KEPT_VERSIONS:  # we were frozen, and upkeep had freed the name
+            LOCAL.delete(table.path(number))
+
+    def tidy(self, history: int) -> None:
+        table = self._table
+        # DuckDB trusts the hint. Look again after writing it, in case we have put back an older number.
+        while (newest := table.load()._number) and table.hint() != newest:
+            LOCAL.replace(table.hint_path, str(newest).encode())
+        old: Iterable[int] = count(self._number - KEPT_VERSIONS, -1)
+        for number in reversed([*takewhile(lambda number: LOCAL.stamp(table.path(number)), old)]):
+            LOCAL.delete(table.path(number))
+
+
+def _without_gaps(metadata: TableMetadata) -> TableMetadata:
+    """End the snapshot log at its newest gap, or a query as of a time in the gap would get an older state."""
+    log = metadata.snapshot_log
+    parents = {snapshot.snapshot_id: snapshot.parent_snapshot_id for snapshot in metadata.snapshots}
+    start = max(
+        (i for i, entry in enumerate(log) if parents.get(entry.snapshot_id) not in parents), default=0
+    )
+    return metadata.model_copy(update={"snapshot_log": log[start:]})
+
+
+def _same(one: str, other: str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
