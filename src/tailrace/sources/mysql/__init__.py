@@ -1,1 +1,5 @@
 """MySQL as a source."""
+
+from tailrace.sources.mysql.source import MySqlSource
+
+__all__ = ["MySqlSource"]

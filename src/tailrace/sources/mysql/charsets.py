@@ -86,5 +86,7 @@ def character(charset: str, code: int) -> int:
 def _corrections(charset: str) -> dict[int, int]:
     runs = json.loads(files(__package__).joinpath("charsets.json").read_bytes()).get(charset, ())
     return {
-        code + i: first if first == UNMAPPED else first + i for code, first, count in runs for i in range(count)
+        code + i: first if first == UNMAPPED else first + i
+        for code, first, count in runs
+        for i in range(count)
     }

@@ -88,6 +88,8 @@ cdef class Transcoder:
             length += (first >= 0x8E) + (first == 0x8F)
         elif self.form == GB18030 and first > 0x80:
             length = 4 if left(text) > 1 and 0x30 <= text.at[1] <= 0x39 else 2
+        if self.form > SINGLE and left(text) > 1 and text.at[1] < 0x30:  # never swallow a quote
+            length = 1
         if length > left(text):
             take(text, left(text))
             return -1

@@ -39,6 +39,10 @@ class UnfitKey(TailraceError):
     """A key value that would be substituted, so that two rows might become one."""
 
 
+class UnknownLabel(TailraceError):
+    """An ENUM or SET value that the schema does not name."""
+
+
 @dataclass(frozen=True, slots=True)
 class SourceType:
     name: str  # such as `decimal`

@@ -14,7 +14,7 @@ from tailrace.sources.native.text cimport (
     epoch_days, is_date, parse_decimal, parse_float32, parse_float64, parse_int, take_clock, take_date,
 )
 
-from tailrace.sources.mysql.types import TEXTS, UnfitKey, charset_of, parse_type
+from tailrace.sources.mysql.types import TEXTS, UnfitKey, UnknownLabel, charset_of, parse_type
 
 cdef dict _KINDS = {
     **dict.fromkeys(TEXTS, TEXT),
@@ -124,7 +124,7 @@ cdef class Codec:
         cdef size_t i, count = len(self.labels), start = cells.heap.size
         cdef bytes label
         if number > count if self.kind == ENUM else count < 64 and number >> count:
-            damaged(f"column {self.column.name} has a value that is not among its labels")
+            raise UnknownLabel(f"Column {self.column.name} has a value that is not among its labels")
         if self.kind == ENUM:
             label = self.label(number - 1) if number else b""
             return put_bytes(cells, <const char*>label, len(label))

@@ -1,0 +1,179 @@
+"""What the server says of its tables now. That may be later than the place being read in the log."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tailrace.model.errors import ConfigError
+from tailrace.model.schema import Column, Schema, TableId
+from tailrace.model.spec import Selection
+from tailrace.sources.mysql.session import DENIED, MISSING, Interrupted, Refused, Session
+from tailrace.sources.mysql.types import UnknownLabel, UnknownType, make_column, parse_type, quote
+
+SYSTEM = ("mysql", "sys", "information_schema", "performance_schema", "mysql_innodb_cluster_metadata")
+
+
+def qualified(table: TableId) -> str:
+    return f"{quote(table.database)}.{quote(table.name)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    columns: tuple[Column, ...]
+    keys: tuple[tuple[str, ...], ...]  # unique and NOT NULL, the best first
+    primary: bool
+
+    def schema(self, previous: Schema | None) -> Schema:
+        key = self.keys[0] if self.keys else ()
+        if previous and not self.primary:  # one more unique index is no reason to change keys
+            earlier = tuple(c.name for c in previous.key_columns)
+            key = earlier if earlier in self.keys else key
+        return Schema.of(self.columns, key, previous)
+
+
+class Catalog:
+    def __init__(self, session: Session, selection: Selection) -> None:
+        self._session = session
+        self._selection = selection
+
+    @cached_property
+    def folds_case(self) -> bool:
+        return bool(self._session.value("SELECT @@lower_case_table_names"))
+
+    @cached_property
+    def database(self) -> str:
+        """The URL's, as the server spells it."""
+        if not (name := self._session.address.database):
+            return ""
+        rows = self._session.query(
+            "SELECT SCHEMA_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = %s", name
+        )
+        if not rows:
+            raise ConfigError(
+                f"MySQL at {self._session.address} has no database {name} that this user can see",
+                f"Correct the URL, or GRANT SELECT ON {quote(name)}.* to the user.",
+            )
+        return _text(rows[0][0])
+
+    def selects(self, table: TableId) -> bool:
+        return (
+            table.database not in SYSTEM
+            and self.database in ("", table.database)
+            and table in self._selection
+        )
+
+    def tables(self) -> list[TableId]:
+        rows = self._about("TABLES", "TABLE_TYPE = 'BASE TABLE'", "")
+        return sorted(table for table in rows if table.database not in SYSTEM)
+
+    def selected(self) -> dict[TableId, Definition]:
+        tables = [table for table in self.tables() if self.selects(table)]
+        if len(tables) > 20:
+            return self._definitions(tables)
+        return {table: found for table in tables for found in self._definitions([table], table).values()}
+
+    def definition(self, table: TableId) -> Definition | None:
+        """Includes any DDL on the table that is in the log, even if its commit is still under way."""
+        try:
+            # Unlike information_schema, this waits for the DDL's lock.
+            self._session.query(f"SHOW COLUMNS FROM {qualified(table)}")
+        except (Refused, Interrupted) as error:
+            if error.code in DENIED | MISSING | {1102, 1103, 1059, 1356}:  # also bad names and broken views
+                return None
+            raise
+        return self.peek(table)
+
+    def peek(self, table: TableId) -> Definition | None:
+        """Waits for no lock."""
+        found = self._about("TABLES", "TABLE_TYPE = 'BASE TABLE'", "", table)
+        return next(iter(self._definitions(found, table).values()), None)
+
+    def writes_only_itself(self, table: TableId) -> bool:
+        """Whether it is certainly a table with no trigger. Only a user with the TRIGGER grant sees those."""
+        grants = self.grants()
+        return (
+            any("TRIGGER" in grants.get(scope, ()) for scope in ("*", table.database))
+            and bool(self._about("TABLES", "TABLE_TYPE = 'BASE TABLE'", "", table))
+            and not self._session.query(
+                """SELECT 1 FROM information_schema.TRIGGERS
+                WHERE EVENT_OBJECT_SCHEMA = %s AND EVENT_OBJECT_TABLE = %s""",
+                *(table.database, table.name),
+            )
+        )
+
+    def has_function(self, names: Iterable[str]) -> bool:
+        sql = (
+            "SELECT 1 FROM information_schema.ROUTINES WHERE ROUTINE_TYPE = 'FUNCTION' AND ROUTINE_NAME IN %s"
+        )
+        return bool((names := sorted(names)) and self._session.query(sql, names))
+
+    def grants(self) -> Mapping[str, set[str]]:
+        """Privileges by database, with `*` for the whole server. Includes those of active roles."""
+        grants = defaultdict[str, set[str]](set)
+        for (line,) in self._session.query("SHOW GRANTS"):
+            names, _, rest = _text(line).removeprefix("GRANT ").partition(" ON ")
+            scope, whole, _ = rest.partition(".* TO ")
+            if whole:
+                every = "SELECT, TRIGGER, RELOAD, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT"
+                listed = every if names == "ALL PRIVILEGES" else names
+                grants[scope.strip("`").replace("\\", "")].update(name.strip() for name in listed.split(","))
+        return grants
+
+    def label(self, table: TableId, column: Column, index: int) -> str:
+        """An ENUM's or SET's label, from a row that has it."""
+        name = quote(column.name)
+        is_set = parse_type(column.source_type).name == "set"
+        where = f"{name} & {1 << index}" if is_set else f"{name} + 0 = {index + 1}"
+        with suppress(Interrupted):  # the table may have changed; a lost connection shows at the next query
+            for text, number in self._session.query(
+                f"SELECT CONVERT({name} USING utf8mb4), CAST({name} AS UNSIGNED) FROM {qualified(table)} "
+                f"WHERE {where} LIMIT 1"
+            ):
+                return str(text.split(",")[(number % (1 << index)).bit_count()] if is_set else text)
+        raise UnknownLabel(f"The catalog does not give label {index + 1} of column {column.name} exactly")
+
+    def _definitions(
+        self, tables: Iterable[TableId], only: TableId | None = None
+    ) -> dict[TableId, Definition]:
+        fields = ", ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, IS_NULLABLE, COLUMN_KEY"
+        columns = self._about("COLUMNS", "TRUE", fields, only)
+        indexes = self._about("STATISTICS", "NON_UNIQUE = 0", ", INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME", only)
+        return {t: _define(t, sorted(columns[t]), sorted(indexes.get(t, ()))) for t in tables if t in columns}
+
+    def _about(
+        self, view: str, where: str, fields: str, only: TableId | None = None
+    ) -> dict[TableId, list[tuple[Any, ...]]]:
+        values = (only.database, only.name) if only else (self.database,) if self.database else ()
+        scope = "".join(f" AND {name} = %s" for name in ("TABLE_SCHEMA", "TABLE_NAME")[: len(values)])
+        sql = f"SELECT TABLE_SCHEMA, TABLE_NAME{fields} FROM information_schema.{view} WHERE {where}{scope}"
+        found = defaultdict(list)
+        for row in self._session.query(sql, *values):
+            database, name, *rest = (_text(v) if isinstance(v, bytes) else v for v in row)
+            found[TableId(database, name)].append(tuple(rest))
+        return dict(found)
+
+
+def _define(table: TableId, rows: list[tuple[Any, ...]], index_rows: list[tuple[Any, ...]]) -> Definition:
+    try:
+        columns = tuple(
+            make_column(name, kind, charset, null == "YES") for _, name, kind, charset, null, _ in rows
+        )
+    except UnknownType as error:
+        raise UnknownType(f"{table}: {error.cause}", error.remedy) from None
+    indexes = defaultdict(list)
+    for index, _, name in index_rows:
+        indexes[index].append(name)
+    required = {c.name for c in columns if not c.nullable}
+    chosen = {row[1] for row in rows if row[5] == "PRI"}  # what the server uses, so a minimal image has it
+    usable = [name for name, parts in indexes.items() if required.issuperset(parts)]
+    usable.sort(key=lambda name: (name != "PRIMARY", set(indexes[name]) != chosen))
+    return Definition(columns, tuple(tuple(indexes[name]) for name in usable), "PRIMARY" in usable)
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

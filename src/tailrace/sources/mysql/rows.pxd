@@ -1,0 +1,33 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t
+
+from tailrace.sources.mysql.values cimport Codec
+from tailrace.sources.native.batches cimport TableBuilder
+from tailrace.sources.native.cells cimport Buffer
+from tailrace.sources.native.reader cimport Reader
+
+cdef enum Before:
+    NOT_LOGGED, WAS_NULL, WAS_VALUE
+
+ctypedef struct Field:
+    PyObject* codec  # kept alive by `RowDecoder.codecs`
+    int size  # of the value, or of the length before it
+    Before before  # what the update's first image had
+    Reader before_value
+
+
+@cython.final
+cdef class RowDecoder:
+    cdef readonly TableBuilder table
+    cdef readonly list codecs
+    cdef Field* fields
+    cdef size_t json_columns
+    cdef Buffer scratch
+
+    # `event` starts at the number of columns. `op` is INSERT, DELETE or, for updates, BEFORE.
+    cdef int decode(self, Reader event, int op, bint partial) except -1
+    cdef int image(self, Reader* r, int op, const uint8_t* logged, size_t count, const uint8_t* diffs) except -1
+    cdef int unlogged(self, size_t column, int op) except -1
+    cdef int value(self, Field* field, Reader* r) except -1
+    cdef int patched(self, Field* field, Reader* r) except -1

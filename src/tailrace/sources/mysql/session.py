@@ -1,0 +1,249 @@
+"""One connection. PyMySQL logs in and runs small queries; bulk data is read straight from its socket."""
+
+from __future__ import annotations
+
+import re
+import selectors
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pymysql
+
+from tailrace.model.errors import ConfigError, TailraceError, Unavailable
+from tailrace.sources.mysql.address import Address
+from tailrace.sources.mysql.packets import Window
+from tailrace.sources.mysql.position import Place
+
+DENIED = frozenset({1044, 1045, 1142, 1143, 1227})
+MISSING = frozenset({1049, 1146})  # a database, a table
+NO_BINLOG = "Start mysqld with --log-bin, and without --skip-log-bin or --disable-log-bin."
+# Limits on connections, shutdown, network faults, lock waits, killed queries, a table that changed or went.
+_PASSING = MISSING | {
+    1040,
+    1053,
+    1054,
+    1129,
+    1152,
+    1203,
+    1205,
+    1213,
+    1226,
+    1317,
+    1412,
+    3024,
+    3032,
+    3169,
+    4031,
+}
+_PASSING |= {*range(1154, 1162), 2003, 2006, 2013, 2014, 2055}
+_SETUP = """SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, max_execution_time = 0,
+    sql_select_limit = 18446744073709551615, sql_big_selects = 1, transaction_isolation = 'REPEATABLE-READ',
+    lock_wait_timeout = 10, net_write_timeout = 3600, wait_timeout = 28800, information_schema_stats_expiry = 0
+    /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"""
+
+
+class Refused(TailraceError):
+    """An error from the server that a retry will not cure."""
+
+    code = 0
+
+
+class Interrupted(Unavailable):
+    code = 0
+
+
+class Session:
+    """Connects when first used, and again after it is closed or lost."""
+
+    def __init__(self, address: Address, patience: float = 0) -> None:
+        self.address = address
+        self._patience = max(patience, address.timeout)
+        self._connection: Any = None
+        self._version: tuple[int, ...] = ()
+        self._server = ""
+        self._heard = 0.0
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        self._connect()
+        return self._version
+
+    @property
+    def server(self) -> str:
+        self._connect()
+        return self._server
+
+    def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        connection = self._connect()
+        with self.errors(), connection.cursor() as cursor:
+            cursor.execute(sql, values or None)
+            self._heard = time.monotonic()
+            return list(cursor.fetchall())
+
+    def value(self, sql: str, *values: object) -> Any:
+        return self.query(sql, *values)[0][0]
+
+    def allowed(self, sql: str, *values: object) -> list[tuple[Any, ...]] | None:
+        """The rows, or None if the user may not run the statement."""
+        try:
+            return self.query(sql, *values)
+        except Refused as error:
+            if error.code in DENIED:
+                return None
+            raise
+
+    def status(self) -> tuple[Any, ...]:
+        """File, offset, the databases to log, those to ignore, and the executed GTIDs."""
+        rows = self.query("SHOW BINARY LOG STATUS" if self.version >= (8, 2) else "SHOW MASTER STATUS")
+        if not rows:
+            raise TailraceError(f"MySQL at {self.address} keeps no binary log", NO_BINLOG)
+        return rows[0]
+
+    def end(self) -> Place:
+        file, offset, *_ = self.status()
+        return Place(self._server, file, offset)
+
+    def command(self, code: int, payload: bytes) -> None:
+        """Send a command whose answer is then taken with `receive`."""
+        connection = self._connect()
+        with self.errors():
+            connection._execute_command(code, payload)
+            connection._sock.setblocking(False)
+        self._heard = time.monotonic()
+
+    def receive(self, window: Window, timeout: float) -> bool:
+        """Add what has arrived to `window`, waiting up to `timeout` for the first byte."""
+        sock: socket.socket = self._connection._sock
+        room, size, deadline = window.room(), 0, time.monotonic() + timeout
+        with self.errors():
+            while size < len(room):
+                try:
+                    if not (count := sock.recv_into(room[size:])):
+                        raise ConnectionResetError("the server closed the connection")
+                    size += count
+                except (BlockingIOError, ssl.SSLWantReadError):
+                    if size or not _readable(sock, deadline - time.monotonic()):
+                        break
+                except OSError:
+                    if not size:
+                        raise
+                    break  # its last words may say why
+            if size:
+                self._heard = time.monotonic()
+            elif time.monotonic() > self._heard + self._patience:
+                raise TimeoutError(f"nothing came for {self._patience:.0f} seconds")
+        window.filled(size)
+        return size > 0
+
+    def resume(self) -> None:
+        """The answer to `command` has been read to its end."""
+        self._connection._sock.settimeout(self._patience)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(pymysql.Error, OSError):
+                connection.close()
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (pymysql.Error, OSError) as error:
+            explained = self._explain(error)
+            if self._connection and (isinstance(error, OSError) or not self._connection.open):
+                self.close()
+            raise explained from None
+
+    def _explain(self, error: Exception) -> TailraceError:
+        where = f"MySQL at {self.address}"
+        cause = getattr(error, "original_exception", error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ConfigError(
+                f"The certificate of {where} is not trusted: {cause.verify_message}",
+                "Give its authority's file as ssl-ca, and use the host name that it certifies.",
+            )
+        code, text = 2013, str(cause)
+        if isinstance(error, pymysql.OperationalError | pymysql.ProgrammingError) or len(error.args) == 2:
+            code = error.args[0] if isinstance(error, pymysql.Error) else code
+            text = str(cause.args[-1])
+        explained: Refused | Interrupted
+        if code in _PASSING:
+            if not self._connection and code >= 2000:
+                remedy = "Check the host and the port, and that the server is running."
+                explained = Interrupted(f"Cannot connect to {where}: {text}", remedy)
+            else:
+                explained = Interrupted(f"{where}: {text}")
+        elif self._connection:
+            remedy = NO_BINLOG if code == 1381 else "Run `tailrace check` to see what is missing."
+            explained = Refused(f"{where}: {text}", remedy)
+        elif code in (2026, 3159):
+            explained = Refused(f"{where}: {text}", "Set ssl-mode in the URL to suit the server.")
+        else:
+            remedy = "Check the user and the password, and that the account may connect from this host."
+            explained = Refused(f"{where} refused the login: {text}", remedy)
+        explained.code = code
+        return explained
+
+    def _connect(self) -> Any:
+        if self._connection and time.monotonic() > self._heard + 60:
+            try:  # a server or a firewall drops idle connections
+                self._connection.ping(reconnect=False)
+                self._heard = time.monotonic()
+            except (pymysql.Error, OSError):
+                self.close()
+        if not self._connection:
+            with self.errors():
+                self._connection = self._log_in()
+            self._heard = time.monotonic()
+            try:
+                self._set_up()
+            except BaseException:
+                self.close()
+                raise
+        return self._connection
+
+    def _log_in(self) -> Any:
+        address = self.address
+        options: dict[str, Any] = {
+            "host": address.host,
+            "port": address.port,
+            "user": address.user,
+            "password": address.password.reveal().encode(errors="surrogateescape")
+            if address.password
+            else b"",
+            "autocommit": None,
+            "connect_timeout": address.timeout,
+            "read_timeout": self._patience,
+            "write_timeout": self._patience,
+            "program_name": "tailrace",
+        }
+        if address.ssl_mode != "disabled":
+            try:
+                return pymysql.connect(**options, ssl=address.tls())
+            except pymysql.OperationalError as error:
+                if error.args[0] != 2026 or address.ssl_mode != "preferred":  # 2026: the server has no TLS
+                    raise
+        return pymysql.connect(**options, ssl_disabled=True)
+
+    def _set_up(self) -> None:
+        version = self._connection.server_version
+        if "mariadb" in version.lower():
+            raise TailraceError(f"The server at {self.address} is MariaDB", "Use MySQL 8.0 or later.")
+        self._version = tuple(map(int, re.findall(r"\d+", version)[:3]))
+        if self._version < (8, 0, 14):
+            raise TailraceError(
+                f"The server at {self.address} is MySQL {version}", "Use MySQL 8.0.14 or later."
+            )
+        self.query(_SETUP)
+        self._server = self.value("SELECT @@server_uuid")
+
+
+def _readable(sock: socket.socket, timeout: float) -> bool:
+    with selectors.DefaultSelector() as selector:
+        selector.register(sock, selectors.EVENT_READ)
+        return timeout > 0 and bool(selector.select(timeout))

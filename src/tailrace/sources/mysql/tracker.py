@@ -1,0 +1,285 @@
+"""Keeps each table's schema true to the place being read in the log.
+
+The catalog can only be read as it is now. What it says of a table is true from the place being read to the
+log's end just after the reading, unless DDL on that table lies between. So the table's changes are withheld
+until the log has been read that far: a `_Check`. A statement's text only says which tables to ask about,
+and whether to expect more of the catalog than a repair would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from tailrace.model import events
+from tailrace.model.schema import Schema, TableId
+from tailrace.model.source import Bookmark
+from tailrace.sources.mysql.binlog import LogDecoder
+from tailrace.sources.mysql.catalog import Catalog, Definition
+from tailrace.sources.mysql.layout import TableMap, Undecodable, field_sizes
+from tailrace.sources.mysql.position import Place
+from tailrace.sources.mysql.rows import RowDecoder
+from tailrace.sources.mysql.session import Session
+from tailrace.sources.mysql.statements import Effect, Reading, Statement, read_statement
+from tailrace.sources.native.batches import TableBuilder
+
+_AWAITING = "its definition is being confirmed against the log"
+
+
+@dataclass(frozen=True, slots=True)
+class _Check:
+    mark: tuple[int, int]
+    definition: Definition | None
+
+
+class Tracker:
+    """The decoder's listener. What it knows outlives a gap in the log; what it has yet to check does not."""
+
+    def __init__(
+        self, session: Session, catalog: Catalog, bookmark: Bookmark | None, snapshots: bool
+    ) -> None:
+        self._session = session
+        self._catalog = catalog
+        self._snapshots = snapshots
+        self._schemas = dict(bookmark.schemas) if bookmark else {}
+        self._former = dict(bookmark.former) if bookmark else {}
+        self._doubted = set(bookmark.doubted if bookmark else ())
+        # For each prepared XA transaction, the tables whose images it skipped.
+        unread = bookmark.position.get("unread", {}) if bookmark else {}
+        self.prepared_xa: dict[str, list[list[str]]] = {
+            name: unread.get(name, []) for name in (bookmark.prepared if bookmark else ())
+        }
+
+    def start(self, place: Place, gap: str | None = None) -> LogDecoder:
+        """A decoder whose first events bring the journal in line with the catalog and the selection."""
+        self._decoder = LogDecoder(place, self)
+        self._emit = self._decoder.out.emit
+        self._builders: dict[TableId, TableBuilder] = {}
+        self._checks: dict[TableId, _Check] = {}
+        self._unseen: set[TableId] = set()
+        self._vouched = (0, 0)  # up to here, statements were judged by today's triggers and views
+        definitions = self._catalog.selected()
+        mark = self._session.end().order
+        if gap:
+            self._emit(events.Notice(f"Changes were lost: {gap}. Every table will be read again."))
+            for name in self.prepared_xa:
+                self._emit(events.Aborted(name))
+            self.prepared_xa.clear()
+        for table in list(self._schemas):
+            definition = definitions.get(table)
+            if not self._catalog.selects(table):
+                self._lose(table, "it is no longer selected")
+                continue
+            if gap or (table in self._doubted and not self._has(table, definition)):
+                self._hold(table, gap or "it was altered again before the log was read", definition)
+            if table in self._doubted or not self._has(table, definition):
+                self._checks[table] = _Check(mark, definition)
+        for table, definition in definitions.items():
+            if table not in self._schemas:
+                self._find(table, definition, mark)
+        self.settle()
+        return self._decoder
+
+    def settle(self) -> None:
+        """End the checks whose marks have been reached."""
+        if not self._checks:
+            return
+        here = self._decoder.progress.place().order
+        for table, check in list(self._checks.items()):
+            if check.mark > here:
+                continue
+            del self._checks[table]
+            if check.definition is None:
+                self._lose(table, "it no longer exists, or can no longer be seen")
+            elif table not in self._schemas:
+                self._find(table, check.definition, check.mark)
+            elif not self._has(table, check.definition):
+                self._hold(table, "its definition changed without a trace in the log", check.definition)
+            elif table in self._doubted:
+                self._doubted.remove(table)
+                self._emit(events.Confirmed(table))
+
+    def identify(self, database: str, name: str) -> TableId:
+        table = TableId(database, name)
+        if not self._catalog.folds_case or table in self._schemas:
+            return table
+        folded = _folded(table)
+        if folded in self._schemas:
+            return folded
+        return next((known for known in self._schemas if _folded(known) == folded), folded)
+
+    def captures(self, table: TableId) -> bool:
+        if table not in self._schemas and table not in self._unseen and self._catalog.selects(table):
+            if definition := self._catalog.definition(table):
+                self._find(table, definition, self._session.end().order)
+            else:
+                self._miss(table)
+        return table in self._schemas
+
+    def bind(self, table: TableId, table_map: TableMap) -> RowDecoder:
+        try:
+            sizes = field_sizes(table_map, self._schemas[table])
+        except Undecodable as error:
+            self._hold(table, str(error), self._catalog.definition(table))
+            sizes = field_sizes(table_map, self._schemas[table])
+        if table not in self._builders:
+            self._builders[table] = TableBuilder(self._decoder.out.gatherer, table, self._schemas[table])
+        rows = RowDecoder(self._builders[table], sizes)
+        for codec in rows.codecs:
+            codec.doubt_labels(partial(self._catalog.label, table, codec.column))
+        return rows
+
+    def skipped(self, table: TableId, cause: str) -> None:
+        if table in self._schemas:
+            self._hold(table, cause)
+
+    def incident(self) -> None:
+        self._hold_all(self._schemas, "the server logged an incident: some changes are not in the log")
+
+    def prepared(self, name: str, unread: set[TableId]) -> None:
+        self.prepared_xa[name] = [[table.database, table.name] for table in sorted(unread)]
+
+    def decided(self, name: str, committed: bool) -> None:
+        unread = self.prepared_xa.pop(name, None)
+        if not committed:
+            self._emit(events.Aborted(name))
+        elif unread is None:
+            self._hold_all(
+                self._schemas, "an XA transaction was committed that was prepared before capture began"
+            )
+        else:
+            self._hold_all(
+                (TableId(*names) for names in unread), "an XA transaction's rows could not be read"
+            )
+            self._emit(events.Committed(name, self._decoder.out.row()))
+
+    def statement(self, statement: Statement) -> None:
+        self.settle()
+        reading = read_statement(statement)
+        effects = {self.identify(t.database, t.name): effect for t, effect in reading.effects.items()}
+        if (database := reading.dropped_database) is not None:
+            database = database.lower() if self._catalog.folds_case else database
+            for table in {*self._schemas, *self._checks}:
+                if (_folded(table) if self._catalog.folds_case else table).database == database:
+                    effects[table] = Effect.DROPPED
+        for table, effect in effects.items():
+            if effect is Effect.WRITTEN:
+                self.skipped(table, "a session wrote to it with binlog_format=STATEMENT or MIXED")
+            elif effect is Effect.TRUNCATED:
+                if self.captures(table):
+                    self._emit(events.Truncated(table, self._decoder.out.row()))
+            elif self._catalog.selects(table):
+                self._define(table, effect, reading.added)
+        if reading.writes:
+            self._written_indirectly(statement, reading)
+        elif reading.changes_programs and self._decoder.progress.place().order < self._vouched:
+            self._hold_all(
+                self._schemas, "a trigger, view or function changed after a write logged as a statement"
+            )
+
+    def _written_indirectly(self, statement: Statement, reading: Reading) -> None:
+        used = None if statement.databases is None else {name.lower() for name in statement.databases}
+        exposed = [table for table in self._schemas if used is None or table.database.lower() in used]
+        if not exposed:
+            return
+        plain = reading.targets and all(map(self._catalog.writes_only_itself, reading.targets))
+        if plain and not self._catalog.has_function(reading.functions):
+            self._vouched = self._session.end().order
+        else:
+            cause = (
+                "a write logged as a statement may have reached it through a trigger, a view or a function"
+            )
+            self._hold_all(exposed, cause)
+
+    def _define(self, table: TableId, effect: Effect, added: list[str]) -> None:
+        definition = self._catalog.definition(table)
+        mark = self._session.end().order
+        known = self._schemas.get(table)
+        self._unseen.discard(table)
+        self._decoder.forget(table)
+        if effect is Effect.DROPPED:
+            self._lose(table, "it was dropped or renamed")
+        elif definition is None:
+            if known:
+                self._hold(table, "it changed, and was dropped or renamed before the log was read")
+        elif effect is Effect.CREATED or (effect is Effect.MAYBE_CREATED and not known):
+            self._find(table, definition, mark, empty=True)
+        elif not known:
+            self._find(table, definition, mark)
+        elif effect is Effect.CHANGED:
+            self._hold(table, "it was changed by DDL that gives no row images", definition)
+        elif table in self._doubted and effect is not Effect.INDEXED:
+            self._hold(table, "it was altered again before the log was read", definition)
+        elif not _only_adds(known, schema := definition.schema(known), added):
+            self._hold(table, "its columns or its key changed", definition)
+        else:
+            self._doubt(table)
+            if schema != known:
+                self._set(table, schema)
+                self._emit(events.Altered(table, schema))
+        self._checks[table] = _Check(mark, definition)
+
+    def _find(
+        self, table: TableId, definition: Definition, mark: tuple[int, int], empty: bool = False
+    ) -> None:
+        schema = definition.schema(self._schemas.get(table) or self._former.pop(table, None))
+        self._set(table, schema)
+        self._doubted.discard(table)
+        self._emit(events.Found(table, schema, empty))
+        # A table that is to be read needs no doubt: its repair waits for the log to pass the mark.
+        if (empty or not self._snapshots) and self._decoder.progress.place().order < mark:
+            self._doubt(table)
+            self._checks[table] = _Check(mark, definition)
+
+    def _doubt(self, table: TableId) -> None:
+        self._doubted.add(table)
+        self._emit(events.Doubted(table, _AWAITING))
+
+    def _hold(self, table: TableId, cause: str, definition: Definition | None = None) -> None:
+        schema = definition.schema(self._schemas[table]) if definition else None
+        if schema:
+            self._set(table, schema)
+            self._checks.pop(table, None)
+        self._doubted.discard(table)
+        self._emit(events.Unreadable(table, cause, schema))
+
+    def _hold_all(self, tables: Iterable[TableId], cause: str) -> None:
+        for table in tables:
+            self.skipped(table, cause)
+
+    def _lose(self, table: TableId, cause: str) -> None:
+        if table in self._schemas:
+            self._former[table] = self._schemas.pop(table)
+            self._builders.pop(table, None)
+            self._doubted.discard(table)
+            self._decoder.forget(table)
+            self._emit(events.Gone(table, cause))
+
+    def _miss(self, table: TableId) -> None:
+        self._unseen.add(table)
+        reason = "it has since been dropped or renamed, or the user may not SELECT from it"
+        self._emit(events.Notice(f"The changes of {table} are skipped: {reason}."))
+
+    def _set(self, table: TableId, schema: Schema) -> None:
+        if self._schemas.get(table) != schema:
+            self._schemas[table] = schema
+            self._builders.pop(table, None)
+            self._decoder.forget(table)
+
+    def _has(self, table: TableId, definition: Definition | None) -> bool:
+        return definition is not None and definition.schema(self._schemas[table]) == self._schemas[table]
+
+
+def _only_adds(before: Schema, after: Schema, added: list[str]) -> bool:
+    new = [c for c in after.columns if c.id > before.last_id]
+    return (
+        before.key == after.key
+        and tuple(c for c in after.columns if c.id <= before.last_id) == before.columns
+        and sorted(c.name.lower() for c in new) == sorted(added)
+        and all(c.nullable for c in new)
+    )
+
+
+def _folded(table: TableId) -> TableId:
+    return TableId(table.database.lower(), table.name.lower())
