@@ -5,6 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tailrace.journal import Journal
+from tailrace.journal.track import Track
 from tailrace.sandbox.mysql import MySqlServer, new_stage
 from tests.servers import need
 
@@ -41,3 +43,9 @@ def mysql_gtid(mysql_server):
 def shop(mysql):
     """An empty database on the server with default settings."""
     return new_stage(mysql, f"shop_{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def track(tmp_path):
+    """The one partition of an empty journal."""
+    return Track(Journal.open(tmp_path / "a journal", create=True), "main")

@@ -1,0 +1,54 @@
+import itertools
+import random
+
+import pytest
+
+from tailrace.capture.scribe import Scribe
+from tailrace.journal import fill
+from tailrace.journal.requests import inbox
+from tailrace.model.changes import Op, as_rows
+from tailrace.model.events import Altered, Found
+from tailrace.model.schema import Column, Schema
+from tests.harness import tuples
+from tests.memory import ABSENT, SCHEMA, TABLE, Memory, changes, step
+
+
+def completed(track, pieces, old=True):
+    return [
+        row
+        for schema, batch in fill.complete(track, pieces, old=old)
+        for row in tuples(as_rows(batch, schema))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_filled_images_equal_those_of_a_full_log(track, seed):
+    sparse, full = Memory(sparse=True), Memory()
+    for source in (sparse, full):
+        chance = random.Random(seed)
+        for _ in range(150):
+            source.change_at_random(chance)
+    scribe = Scribe(track)
+    scribe.write(step(Found(TABLE, SCHEMA, empty=True), *sparse.log))
+    pieces = [piece for piece in track.delivered(0, 2)[TABLE] if piece.rows]
+    cuts = [0, *sorted(chance.sample(range(1, len(pieces)), 12)), None]
+    filled = [row for a, b in itertools.pairwise(cuts) for row in completed(track, pieces[a:b])]
+    assert filled == [row for event in full.log for row in tuples(as_rows(event.rows[0].batch, SCHEMA))]
+    assert inbox(track).pending() == {}
+
+
+def test_a_column_added_since_the_rows_last_image_is_null(track):
+    wider = Schema.of([*SCHEMA.columns, Column("c", "string", "text")], ["id"], SCHEMA)
+    update = changes((Op.BEFORE, 1, ABSENT, ABSENT, ABSENT), (Op.AFTER, 1, ABSENT, 6, ABSENT), schema=wider)
+    Scribe(track).write(
+        step(Found(TABLE, SCHEMA, True), changes((Op.INSERT, 1, "big", 5)), Altered(TABLE, wider), update)
+    )
+    assert completed(track, track.delivered(0, 2)[TABLE][-1:]) == [(1, "big", 5, None), (1, "big", 6, None)]
+    assert inbox(track).pending() == {}
+
+
+def test_a_value_that_the_journal_never_saw_calls_for_a_repair(track):
+    update = changes((Op.BEFORE, 1, ABSENT, ABSENT), (Op.AFTER, 1, ABSENT, 6))
+    Scribe(track, snapshots=False).write(step(Found(TABLE, SCHEMA), update))
+    assert completed(track, track.delivered(0, 2)[TABLE], old=False)[-1] == (1, None, 6)
+    assert [request.repair for request in inbox(track).pending().values()] == [(TABLE,)]
