@@ -6,10 +6,11 @@ import itertools
 import json
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from tailrace.model.errors import TailraceError
 from tailrace.sandbox import conda, process, vitess_build
 from tailrace.sandbox.mysql import MySqlServer
 from tailrace.sandbox.process import HOST, Process, Scratch
+from tailrace.sandbox.stage import Stage
 
 CELL = "zone1"
 
@@ -122,6 +124,17 @@ class VitessCluster:
             raise TailraceError(f"vtctldclient {arguments[0]} failed: {(done.stdout + done.stderr)[-600:]}")
         return done.stdout
 
+    def place(self, keyspace: str, table: str, column: str = "id") -> None:
+        """Spread a table's rows over the shards by a hash of `column`."""
+        quoted = table.replace("`", "``")
+        self.run(keyspace, f"ALTER VSCHEMA ON `{quoted}` ADD VINDEX xxhash({column}) USING xxhash")
+        self.gate.process.wait_until(lambda: (table,) in self.run(keyspace, "SHOW VSCHEMA TABLES"))
+
+    def stage(self, keyspace: str) -> Stage:
+        """Of a sharded keyspace."""
+        connect, prepare = partial(self.connect, keyspace), partial(self.place, keyspace)
+        return Stage(self.url(keyspace), keyspace, connect, prepare=prepare, atomic=False)
+
     def add_keyspace(self, keyspace: str, shards: Sequence[str]) -> None:
         self.control("CreateKeyspace", "--durability-policy=none", keyspace)
         self.control("ApplyVSchema", "--vschema", json.dumps({"sharded": list(shards) != ["0"]}), keyspace)
@@ -156,7 +169,9 @@ class VitessCluster:
 
     def promote(self, tablet: Tablet) -> None:
         """Make a tablet its shard's primary."""
-        self.control("PlannedReparentShard", f"{tablet.keyspace}/{tablet.shard}", "--new-primary", tablet.alias)
+        self.control(
+            "PlannedReparentShard", f"{tablet.keyspace}/{tablet.shard}", "--new-primary", tablet.alias
+        )
 
     def remove_tablet(self, tablet: Tablet) -> None:
         """Crash a tablet and its MySQL."""
@@ -174,7 +189,7 @@ class VitessCluster:
             *(f"--port={web}", f"--grpc-port={grpc}", "--service-map=grpc-vtgateservice"),
             *(f"--mysql-server-port={mysql}", f"--mysql-server-bind-address={HOST}"),
             *("--mysql-auth-server-impl=none", "--vschema-ddl-authorized-users=%"),
-            *("--tablet-refresh-interval=1s", *flags),
+            *("--tablet-refresh-interval=1s", "--schema-change-signal=false", *flags),
         )
         started.wait_until(lambda: process.listening(grpc) and process.listening(mysql))
         return Gate(grpc, mysql, started)
@@ -234,3 +249,9 @@ class VitessCluster:
         )
         self._processes.append(started)
         return started
+
+
+@contextmanager
+def stage() -> Iterator[Stage]:
+    with VitessCluster({"bank": ["-80", "80-"]}) as cluster:
+        yield cluster.stage("bank")

@@ -1,0 +1,3 @@
+def split_frames(
+    received: memoryview, largest: int
+) -> tuple[bytes, list[tuple[int, int, int, bytes]], int, int]: ...
