@@ -1,0 +1,58 @@
+"""python -m benchmarks [NAME...] [--scale F]"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import math
+import pkgutil
+import sys
+from pathlib import Path
+
+from benchmarks.common import Bench, say
+from benchmarks.common.report import machine
+from tailrace.model.errors import TailraceError
+from tailrace.sandbox.process import Scratch
+
+
+def main() -> int:
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    known = [module.name for module in modules if not module.ispkg and not module.name.startswith("_")]
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Run Tailrace beside its peers.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)}; by default all")
+    parser.add_argument("--scale", type=float, default=1.0, metavar="F", help="multiply every size by F")
+    arguments = parser.parse_args()
+    for name in set(arguments.names) - set(known):
+        parser.error(f"there is no benchmark {name}: choose from {', '.join(known)}")
+    if not 0 < arguments.scale < math.inf:
+        parser.error("--scale must be a number above 0")
+
+    print(machine(), end="\n\n", flush=True)
+    if arguments.scale != 1:
+        print(f"Scale {arguments.scale:g}: the targets are set for scale 1.\n", flush=True)
+    sound = [_run(name, arguments.scale) for name in arguments.names or known]
+    return 0 if all(sound) else 1
+
+
+def _run(name: str, scale: float) -> bool:
+    """Whether every result was right and, at full scale, every target met."""
+    scratch, met = Scratch("bench"), True
+    try:
+        say(f"{name}: setting up")
+        for table in importlib.import_module(f"benchmarks.{name}").run(Bench(scale, scratch.path)):
+            print(table, end="\n\n", flush=True)
+            met &= table.met
+    except TailraceError as error:
+        print(f"**{name} failed:** {error}\n", flush=True)
+        return False
+    finally:
+        scratch.remove()
+    say(f"{name}: done")
+    return met or scale < 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
