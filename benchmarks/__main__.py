@@ -17,7 +17,7 @@ from tailrace.sandbox.process import Scratch
 
 def main() -> int:
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
-    known = [module.name for module in modules if not module.ispkg and not module.name.startswith("_")]
+    known = [module.name for module in modules if module.name not in ("__main__", "common")]
     parser = argparse.ArgumentParser("python -m benchmarks", description="Run Tailrace beside its peers.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)}; by default all")
     parser.add_argument("--scale", type=float, default=1.0, metavar="F", help="multiply every size by F")

@@ -1,0 +1,128 @@
+"""A MySQL with one table of eight columns, and workloads that the server generates by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from benchmarks.common import Failed
+from benchmarks.common.tally import Tally
+from tailrace.sandbox.mysql import MySqlServer
+
+DATABASE, TABLE = "shop", "orders"
+
+# These speed up the writing of the log. Its content is as on a default server.
+_SETTINGS = {
+    "sync_binlog": 0,
+    "innodb_flush_log_at_trx_commit": 0,
+    "innodb_doublewrite": "OFF",
+    "innodb_buffer_pool_size": "2G",
+    "loose_innodb_redo_log_capacity": "1G",
+    "performance_schema": "OFF",
+}
+_COLUMNS = """id BIGINT PRIMARY KEY, customer INT, total DECIMAL(12,2), weight DOUBLE, placed DATETIME(6),
+    status VARCHAR(16), email VARCHAR(64), note VARCHAR(1000)"""
+_CHECKSUM = """SUM(CRC32(CONCAT_WS('|', id, customer, total, weight,
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', placed), status, email, note)))"""
+_NUMBERS = 10_000
+_PRIME = 2_654_435_761  # multiplying by it permutes the keys
+
+
+def _values(key: str, note_repeats: int = 1) -> str:
+    """About 128 bytes in the log, with the note once."""
+    return f"""{key} AS id, {key} * 7919 % 1000003 AS customer,
+        CAST({key} * 104729 % 9999991 / 100 AS DECIMAL(12,2)) AS total,
+        {key} * 613 % 400009 / 4e0 + 0.125e0 AS weight,
+        TIMESTAMP'2024-01-01 00:00:00' + INTERVAL {key} * 1000003 MICROSECOND AS placed,
+        ELT({key} % 3 + 1, 'pending', 'shipped', 'delivered') AS status,
+        CONCAT('customer', {key} * 7919 % 1000003, '@example.com') AS email,
+        REPEAT(SHA2({key}, 224), {note_repeats}) AS note"""
+
+
+class Orders:
+    """Each workload returns what it changed, with a checksum that the server worked out."""
+
+    def __init__(self, server: MySqlServer, engine: str) -> None:
+        self.server = server
+        self.url = f"{server.url(DATABASE)}?ssl-mode=disabled"
+        self.content = Tally()
+        self._last_key = 0
+        server.run(f"CREATE DATABASE {DATABASE}")
+        self._run(
+            f"CREATE TABLE {TABLE} ({_COLUMNS}) ENGINE={engine}",
+            "CREATE TABLE pokes (id SERIAL)",
+            "CREATE TABLE numbers (n BIGINT PRIMARY KEY)",
+            f"SET cte_max_recursion_depth = {_NUMBERS}",
+            f"""INSERT INTO numbers WITH RECURSIVE counted (n) AS
+                (SELECT 0 UNION ALL SELECT n + 1 FROM counted WHERE n + 1 < {_NUMBERS}) TABLE counted""",
+        )
+        self.version = f"MySQL {self._run('SELECT VERSION()')[0][0]}"
+
+    def poke(self) -> None:
+        self._run("INSERT INTO pokes VALUES ()")
+
+    def log_files(self) -> dict[str, int]:
+        return {row[0]: row[1] for row in self._run("SHOW BINARY LOGS")}
+
+    def insert(self, transactions: int, rows: int) -> Tally:
+        """`rows` new rows in each transaction."""
+        one = f"INSERT INTO {TABLE} SELECT {_values(f'({self._last_key + 1} + i)')}"
+        self._repeat(transactions, one if rows == 1 else self._insert(rows))
+        return self._done(Tally(inserts=transactions * rows))
+
+    def mix(self, transactions: int, changes: int) -> Tally:
+        """Half updates and a tenth deletes, of distinct scattered keys, and the rest inserts. Only once."""
+        each = Tally(changes * 4 // 10, changes // 2, changes // 10)
+        touched = each.updates + each.deletes
+        if transactions * touched > self.content.inserts or self.content.inserts != self._last_key:
+            raise Failed("The table has too few rows for the mixed workload", "Use a larger --scale.")
+        join = f"numbers STRAIGHT_JOIN {TABLE} ON id = (i * {touched} + n) * {_PRIME} % {self._last_key} + 1"
+        self._repeat(
+            transactions,
+            f"""START TRANSACTION;
+            {self._insert(each.inserts)};
+            UPDATE {join} SET status = 'returned', total = total + 1 WHERE n < {each.updates};
+            DELETE {TABLE} FROM {join} WHERE n >= {each.updates} AND n < {touched};
+            COMMIT""",
+        )
+        return self._done(Tally(*(transactions * n for n in (each.inserts, each.updates, each.deletes))))
+
+    def one_transaction(self, thousands: int) -> Tally:
+        """Rows of about 1 kB from one statement. The checksum does not need the table to keep them."""
+        rows = f"""SELECT {_values("(a.n * 1000 + b.n)", note_repeats=17)}
+            FROM numbers a, numbers b WHERE a.n < {thousands} AND b.n < 1000"""
+        self._run(f"INSERT INTO {TABLE} {rows}")
+        ((count, checksum),) = self._run(f"SELECT COUNT(*), {_CHECKSUM} FROM ({rows}) made")
+        return Tally(inserts=count, checksum=int(checksum))
+
+    def _insert(self, rows: int) -> str:
+        key = f"({self._last_key + 1} + i * {rows} + n)"
+        return f"INSERT INTO {TABLE} SELECT {_values(key)} FROM numbers WHERE n < {rows}"
+
+    def _repeat(self, times: int, statements: str) -> None:
+        loop = f"DECLARE i BIGINT DEFAULT 0; WHILE i < {times} DO {statements}; SET i = i + 1; END WHILE"
+        self._run(
+            "SET sql_log_bin = 0",
+            "DROP PROCEDURE IF EXISTS workload",
+            f"CREATE PROCEDURE workload() BEGIN {loop}; END",
+            "SET sql_log_bin = 1",
+            "CALL workload()",
+        )
+
+    def _done(self, made: Tally) -> Tally:
+        ((count, checksum),) = self._run(f"SELECT COUNT(*), {_CHECKSUM} FROM {TABLE}")
+        before, self.content = self.content, Tally(inserts=count, checksum=int(checksum))
+        self._last_key += made.inserts
+        if count != before.inserts + made.inserts - made.deletes:
+            raise Failed(f"The workload {made} took the table from {before.inserts} rows to {count}")
+        return replace(made, checksum=self.content.checksum - before.checksum)
+
+    def _run(self, *statements: str) -> list[tuple]:
+        return self.server.run(f"USE {DATABASE}", *statements)
+
+
+@contextmanager
+def orders(engine: str = "InnoDB") -> Iterator[Orders]:
+    with MySqlServer("8.4", _SETTINGS) as server:
+        yield Orders(server, engine)
