@@ -42,8 +42,9 @@ class Catalog:
         self._selection = selection
 
     @cached_property
-    def folds_case(self) -> bool:
-        return bool(self._session.value("SELECT @@lower_case_table_names"))
+    def folds_case(self) -> int:
+        """0: names are exact. 1: they are stored in lower case. 2: they are only compared so."""
+        return int(self._session.value("SELECT @@lower_case_table_names"))
 
     @cached_property
     def database(self) -> str:

@@ -69,9 +69,9 @@ def _grants(
             if table.database == database
         ):
             yield lacks("SELECT", f"{quote(database)}.*", f"to read the tables of {database}")
-    if "RELOAD" not in everywhere and settings["gtid_mode"] != "ON":
-        if not session.allowed("SELECT 1 FROM performance_schema.metadata_locks LIMIT 1"):
-            yield lacks("RELOAD", "*.*", "to know that a snapshot sees every commit, since GTIDs are off")
+    sees_commits = session.allowed("SELECT 1 FROM performance_schema.metadata_locks LIMIT 1")
+    if not (sees_commits or "RELOAD" in everywhere or settings["gtid_mode"] == "ON"):
+        yield lacks("RELOAD", "*.*", "to know that a snapshot sees every commit, since GTIDs are off")
 
 
 def _filters(session: Session, settings: dict[str, Any], tables: Sequence[TableId]) -> Iterator[Finding]:
@@ -80,10 +80,11 @@ def _filters(session: Session, settings: dict[str, Any], tables: Sequence[TableI
         if database not in logged if logged else database in ignored:
             fix = "Start mysqld without --binlog-do-db and --binlog-ignore-db."
             yield Finding(f"The server leaves {database} out of its binary log", fix)
-    if settings.get("log_replica_updates", settings.get("log_slave_updates")) == "OFF":
-        if session.allowed("SHOW REPLICA STATUS" if session.version >= (8, 0, 22) else "SHOW SLAVE STATUS"):
-            problem = "The server is a replica that does not log what it replicates"
-            yield Finding(problem, "Start mysqld with --log-replica-updates.")
+    relays = settings.get("log_replica_updates", settings.get("log_slave_updates")) != "OFF"
+    replica = "SHOW REPLICA STATUS" if session.version >= (8, 0, 22) else "SHOW SLAVE STATUS"
+    if not relays and session.allowed(replica):
+        problem = "The server is a replica that does not log what it replicates"
+        yield Finding(problem, "Start mysqld with --log-replica-updates.")
 
 
 def _cascades(session: Session, tables: Sequence[TableId]) -> Iterator[Finding]:
@@ -94,6 +95,6 @@ def _cascades(session: Session, tables: Sequence[TableId]) -> Iterator[Finding]:
     if children := sorted({TableId(*row) for row in rows}.intersection(tables)):
         yield Finding(
             f"MySQL does not log what foreign keys cascade into {', '.join(map(str, children))}",
-            "Run `tailrace repair` on them after such a change, or have the application change child rows itself.",
+            "Run `tailrace repair` on them after such a change, or change child rows explicitly.",
             fatal=False,
         )

@@ -1,4 +1,4 @@
-"""Checks a table map, which comes before every statement's rows, against the schema that they will be read by."""
+"""Checks the table map that comes before a statement's rows against the schema that will read them."""
 
 from __future__ import annotations
 

@@ -98,5 +98,5 @@ class MySqlLog:
                 return self._decoder.run(STEP_BYTES, until_described)
         except Refused as error:
             if error.code == _CANNOT_SEND:  # a purge is found to be one when following again
-                raise Unavailable(error.cause) from None
+                raise Unavailable(error.cause, "If this goes on, see the server's error log.") from None
             raise

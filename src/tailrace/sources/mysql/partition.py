@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from tailrace.model.spec import SourceSpec
 from tailrace.sources.mysql import ranges, visibility
 from tailrace.sources.mysql.address import Address
 from tailrace.sources.mysql.catalog import Catalog, qualified
+from tailrace.sources.mysql.gtids import GtidSet
 from tailrace.sources.mysql.log import MySqlLog
 from tailrace.sources.mysql.position import Place, file_number
 from tailrace.sources.mysql.results import ResultDecoder
@@ -75,14 +77,23 @@ class MySqlPartition:
                     )
                 session.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
                 mark = locker.end()
+                if locker.value("SELECT @@gtid_mode") == "ON":
+                    mark = replace(mark, gtids=str(visibility.executed(locker)))
                 # An engine without snapshots holds the table itself once the query has started.
                 decoder = self._select(session, table, schema, "TRUE")
             yield mark.to_json(), _rows(session, decoder)
 
     def contains(self, mark: Position, transactions: pa.RecordBatch) -> Sequence[bool]:
-        end = Place.of(mark).order
-        starts = zip(transactions["file"].to_pylist(), transactions["pos"].to_pylist(), strict=True)
-        return [(file_number(file), offset) < end for file, offset in starts]
+        end = Place.of(mark)
+        gtids = GtidSet.parse(end.gtids or "")
+
+        def saw(name: str, file: str, offset: int) -> bool:
+            source, _, number = name.rpartition(":")
+            if end.gtids is None or source == file:
+                return (file_number(file), offset) < end.order
+            return gtids.next_member(source, int(number)) == int(number)  # right after a failover too
+
+        return list(map(saw, *(transactions[name].to_pylist() for name in ("id", "file", "pos"))))
 
     def close(self) -> None:
         self._session.close()

@@ -40,9 +40,10 @@ _PASSING = MISSING | {
     4031,
 }
 _PASSING |= {*range(1154, 1162), 2003, 2006, 2013, 2014, 2055}
-_SETUP = """SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, max_execution_time = 0,
+_SETUP = """SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1,
+    max_execution_time = 0, information_schema_stats_expiry = 0, completion_type = 'NO_CHAIN',
     sql_select_limit = 18446744073709551615, sql_big_selects = 1, transaction_isolation = 'REPEATABLE-READ',
-    lock_wait_timeout = 10, net_write_timeout = 3600, wait_timeout = 28800, information_schema_stats_expiry = 0
+    lock_wait_timeout = 10, net_write_timeout = 3600, wait_timeout = 28800
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"""
 
 

@@ -23,7 +23,7 @@ def parse_start(text: str) -> tuple[str, int] | GtidSet:
     except ValueError:
         raise ConfigError(
             f"start_at cannot be '{text}'",
-            "Give a file and an offset, as in binlog.000042:157, or the GTID set of all that is to be skipped.",
+            "Give a file and an offset, as in binlog.000042:157, or the GTID set to start after.",
         ) from None
 
 

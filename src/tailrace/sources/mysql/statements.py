@@ -193,9 +193,9 @@ class _Reader:
         if verb != "ADD" or ("NOT", "NULL") in pairs or any(a == "DEFAULT" and b != "NULL" for a, b in pairs):
             return Effect.CHANGED
         self.skip("COLUMN")
-        for self.at, _ in (
-            self.clauses(self.at + 1, end - 1) if self.words[self.at] == "(" else [(self.at, end)]
-        ):
+        several = self.words[self.at] == "("
+        for start, _ in self.clauses(self.at + 1, end - 1) if several else [(self.at, end)]:
+            self.at = start
             self.reading.added.append(self.name().lower())
         return Effect.KEPT
 

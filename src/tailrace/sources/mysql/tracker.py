@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from tailrace.model import events
 from tailrace.model.schema import Schema, TableId
@@ -74,7 +75,7 @@ class Tracker:
             if gap or (table in self._doubted and not self._has(table, definition)):
                 self._hold(table, gap or "it was altered again before the log was read", definition)
             if table in self._doubted or not self._has(table, definition):
-                self._checks[table] = _Check(mark, definition)
+                self._expect(table, mark, definition)
         for table, definition in definitions.items():
             if table not in self._schemas:
                 self._find(table, definition, mark)
@@ -86,9 +87,7 @@ class Tracker:
         if not self._checks:
             return
         here = self._decoder.progress.place().order
-        for table, check in list(self._checks.items()):
-            if check.mark > here:
-                continue
+        for table, check in list(takewhile(lambda item: item[1].mark <= here, self._checks.items())):
             del self._checks[table]
             if check.definition is None:
                 self._lose(table, "it no longer exists, or can no longer be seen")
@@ -105,7 +104,7 @@ class Tracker:
         if not self._catalog.folds_case or table in self._schemas:
             return table
         folded = _folded(table)
-        if folded in self._schemas:
+        if folded in self._schemas or self._catalog.folds_case == 1:
             return folded
         return next((known for known in self._schemas if _folded(known) == folded), folded)
 
@@ -218,7 +217,7 @@ class Tracker:
             if schema != known:
                 self._set(table, schema)
                 self._emit(events.Altered(table, schema))
-        self._checks[table] = _Check(mark, definition)
+        self._expect(table, mark, definition)
 
     def _find(
         self, table: TableId, definition: Definition, mark: tuple[int, int], empty: bool = False
@@ -230,7 +229,11 @@ class Tracker:
         # A table that is to be read needs no doubt: its repair waits for the log to pass the mark.
         if (empty or not self._snapshots) and self._decoder.progress.place().order < mark:
             self._doubt(table)
-            self._checks[table] = _Check(mark, definition)
+            self._expect(table, mark, definition)
+
+    def _expect(self, table: TableId, mark: tuple[int, int], definition: Definition | None) -> None:
+        self._checks.pop(table, None)  # so that they stay in the order of their marks
+        self._checks[table] = _Check(mark, definition)
 
     def _doubt(self, table: TableId) -> None:
         self._doubted.add(table)

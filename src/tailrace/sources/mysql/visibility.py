@@ -23,13 +23,16 @@ def await_visible(session: Session, place: Place) -> None:
         _wait(session, lambda: wanted <= executed(session))
     elif place.server != session.server:
         raise Unavailable(f"Another server now answers at {session.address}")
-    elif not await_commits(session) and session.end().file == place.file:
-        # The server closes a file only when all of its transactions are committed.
-        if session.allowed("FLUSH BINARY LOGS") is None:
-            raise Refused(
-                "Without GTIDs, a snapshot needs to see the commits in flight or to rotate the binary log",
-                "GRANT SELECT ON performance_schema.* or RELOAD ON *.* to the user.",
-            )
+    elif not await_commits(session) and not _closed(session, place.file):
+        raise Refused(
+            "Without GTIDs, a snapshot needs to see the commits in flight or to rotate the binary log",
+            "GRANT SELECT ON performance_schema.* or RELOAD ON *.* to the user.",
+        )
+
+
+def _closed(session: Session, file: str) -> bool:
+    """The server closes a file only when all of its transactions are committed."""
+    return session.end().file != file or session.allowed("FLUSH BINARY LOGS") is not None
 
 
 def await_commits(session: Session) -> bool:
