@@ -1,9 +1,11 @@
 """A lake in a temporary folder, of one of three kinds."""
 
+import sys
 from pathlib import Path
 
 from tailrace.model.spec import SinkSpec
 from tailrace.sinks.lake import DeltaSink, IcebergSink
+from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.options import folder_name
 from tests.sinks.driver import PAIRS, TABLE, Driver
 
@@ -28,3 +30,12 @@ class Lake:
 
     def version(self, table=TABLE):
         return self.sink()._table(table).load()
+
+    @staticmethod
+    def forget():
+        """Become a process that has seen nothing yet."""
+        for name, module in list(sys.modules.items()):
+            if name.startswith("tailrace.sinks.lake"):
+                for cache in vars(module).values():
+                    if isinstance(cache, Cache):
+                        cache.__init__(cache._capacity)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Cache(Generic[T]):
-    """Evicts at random: batches scan files in one order, so LRU would miss every time once they outgrow it."""
+    """Evicts at random: batches scan files in one order, so LRU would always miss once they outgrow it."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity

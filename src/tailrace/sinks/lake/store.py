@@ -31,7 +31,9 @@ _REMEDIES = {
 class Missing(Unavailable):
     """A file is gone, most likely because the version that named it has been cleaned up."""
 
-    def __init__(self, path: str, remedy: str = "") -> None:
+    def __init__(
+        self, path: str, remedy: str = "If this lasts, delete the table to have it rewritten."
+    ) -> None:
         super().__init__(f"The lake file {path} is missing", remedy)
         self.args = (path, remedy)
         self.path = path

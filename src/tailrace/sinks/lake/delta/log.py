@@ -1,8 +1,8 @@
 """Reading the log, and writing its checkpoints.
 
 A process remembers each table's state and reads only the commits that follow it, so the cost of a batch does
-not grow with the log. Clean-up removes versions oldest first: while the file of the remembered version is still
-there, none after it is missing.
+not grow with the log. Clean-up removes versions oldest first: while the file of the remembered version is
+still there, none after it is missing.
 """
 
 from __future__ import annotations

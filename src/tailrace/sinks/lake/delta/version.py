@@ -1,7 +1,7 @@
 """A Delta table in a local folder.
 
-The owner and the schema are table properties, which change seldom. The numbers that change with each commit are
-`txn` actions, which checkpoints keep and which disturb no streaming reader.
+The owner and the schema are table properties, which change seldom. The numbers that change with each commit
+are `txn` actions, which checkpoints keep and which disturb no streaming reader.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""An Iceberg table in a catalog. `commit_table` is called directly: a transaction would retry a stale batch."""
+"""An Iceberg table in a catalog. We call `commit_table`: a transaction would retry a stale batch."""
 
 from __future__ import annotations
 

@@ -5,6 +5,8 @@ get tags: without one, another engine's expiry may take such a snapshot for an a
 files that it added, though they are live.
 """
 
+# pyiceberg's models take their field names, but declare only their hyphenated aliases.
+# mypy: disable-error-code="call-arg"
 from __future__ import annotations
 
 from collections.abc import Iterator

@@ -16,7 +16,7 @@ from tailrace.sinks.lake.store import LOCAL, Missing, explained, is_local, local
 
 
 class FileIOStore:
-    """An object store's writes are durable once closed. A local folder's need the same care as without a catalog."""
+    """An object store's writes are durable once closed. A local folder's must be synced."""
 
     def __init__(self, io: FileIO) -> None:
         self._io = io
@@ -50,7 +50,7 @@ class FileIOStore:
                     raise Missing(path)
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        """FileIO cannot list, so this asks the file system under it. Under an unknown one, it finds nothing."""
+        """FileIO cannot list, so this asks the file system under it, if that is of a known kind."""
         scheme, netloc, inner = PyArrowFileIO.parse_location(folder, self._io.properties)
         with explained("list", folder):
             if isinstance(self._io, PyArrowFileIO):

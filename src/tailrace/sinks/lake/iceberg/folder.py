@@ -1,7 +1,7 @@
 """An Iceberg table without a catalog: version N is `metadata/vN.metadata.json`, created only if absent.
 
-A process remembers the newest version and looks only for those after it. Old ones are removed oldest first: while
-the remembered file is still there, none after it is missing. Otherwise a listing decides, never the hint.
+A process remembers the newest version and looks only for those after it. Old ones are removed oldest first:
+while the remembered file is there, none after it is missing. Otherwise a listing decides, never the hint.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ class FolderTable:
         number, zipped = max(((int(m[1]), any(m.groups()[1:])) for m in matches if m), default=(0, False))
         if zipped:
             raise TailraceError(
-                f"The Iceberg table {self.root} has compressed metadata, which Tailrace reads only from a catalog",
+                f"The Iceberg table {self.root} has compressed metadata, which needs a catalog",
                 "Unset its property write.metadata.compression-codec.",
             )
         return number
@@ -96,7 +96,7 @@ class FolderVersion(IcebergVersion):
                 check_vacant(self.root, strangers)
         elif (location := local(self._metadata.location)) != self.root and not _same(location, self.root):
             raise TailraceError(
-                f"The Iceberg table {self.root} was moved or copied from {location}, and still names files there",
+                f"The Iceberg table {self.root} was moved or copied from {location}, where its files are",
                 "Move it back, or delete it and Tailrace writes it again.",
             )
         super().check()
@@ -104,7 +104,7 @@ class FolderVersion(IcebergVersion):
     def _swap(self, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]) -> None:
         """The next number is free only if nothing has changed, which covers all requirements."""
         table, old, number = self._table, self._metadata, self._number + 1
-        base = old or TableMetadataV1.model_construct(last_column_id=-1, schema=Schema())  # type: ignore[call-arg]
+        base = old or TableMetadataV1.model_construct(last_column_id=-1, schema=Schema())
         previous = table.path(self._number) if old else None
         new = update_table_metadata(
             base, tuple(updates), enforce_validation=not old, metadata_location=previous

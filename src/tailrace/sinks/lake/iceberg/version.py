@@ -1,9 +1,11 @@
 """One version of an Iceberg table, wherever its metadata is kept.
 
-Our bookkeeping is in table properties, which outlive compaction and expiry. A commit of properties alone would
-check nothing, so each commit adds a snapshot, if only an empty one.
+Our bookkeeping is in table properties, which outlive compaction and expiry. A commit of properties alone
+would check nothing, so each commit adds a snapshot, if only an empty one.
 """
 
+# pyiceberg's models take their field names, but declare only their hyphenated aliases.
+# mypy: disable-error-code="call-arg"
 from __future__ import annotations
 
 import secrets
@@ -183,7 +185,7 @@ class IcebergVersion(Version):
 
     def _write_snapshot(self, change: Change, schema: IcebergSchema) -> Snapshot:
         old, listing = self._metadata, self._listing
-        id, sequence = secrets.randbits(63), old.last_sequence_number + 1 if old else 1
+        id, sequence = secrets.randbits(63), old.next_sequence_number() if old else 1
         parent = self._snapshot.snapshot_id if self._snapshot else None
         data = [files.describe_data(file, change.layout) for file in change.added]
         deletes = [files.describe_deletes(marked.note.file, path) for path, marked in change.marked.items()]
