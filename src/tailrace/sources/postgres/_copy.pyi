@@ -1,0 +1,6 @@
+from tailrace.sources.postgres._inbox import Inbox
+from tailrace.sources.postgres._values import Target
+
+class CopyDecoder:
+    def __init__(self, target: Target) -> None: ...
+    def run(self, inbox: Inbox) -> bool: ...

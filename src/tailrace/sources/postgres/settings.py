@@ -1,0 +1,94 @@
+"""What a `postgres://` URL says, and the names of what Tailrace makes on the server."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tailrace.model.errors import ConfigError
+from tailrace.model.spec import SourceSpec
+from tailrace.sources.postgres.positions import parse_lsn
+
+_FORM = "Write it as postgres://USER@HOST:PORT/DATABASE."
+_OWN = ("slot", "publication", "text_columns", "wal_warning_mb")
+_LIBPQ = (
+    *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "channel_binding", "gssencmode"),
+    *("host", "passfile", "connect_timeout"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Those of one database."""
+
+    spec: SourceSpec
+    database: str
+    libpq: dict[str, str]
+    slot: str
+    own_slot: bool
+    publication: str
+    own_publication: bool
+    text_columns: tuple[str, ...]
+    wal_warning: int  # bytes
+    start_at: int | None
+
+    @property
+    def application(self) -> str:
+        """Marks our sessions, so that a predecessor's can be told from a stranger's."""
+        return f"tailrace {self.spec.owner}".strip()
+
+
+def parse(spec: SourceSpec) -> dict[str, Settings]:
+    """The settings of each database that the URL names."""
+    try:
+        url = urlsplit(spec.url)
+        address = {"host": unquote(url.hostname or ""), "port": url.port, "user": unquote(url.username or "")}
+    except ValueError:
+        raise ConfigError(f"The URL of source {spec.name} has a bad host or port", _FORM) from None
+    databases = [unquote(name) for name in url.path.removeprefix("/").split(",")]
+    if not all(databases) or len(set(databases)) < len(databases):
+        raise ConfigError(f"The URL of source {spec.name} must name each of its databases once", _FORM)
+    query = dict(parse_qsl(url.query, keep_blank_values=True))
+    for name, value in query.items():
+        if name not in _OWN + _LIBPQ:
+            raise ConfigError(
+                f"PostgreSQL sources have no parameter {name}", f"Use {', '.join(_OWN + _LIBPQ)}."
+            )
+        if not value:
+            raise ConfigError(f"The parameter {name} is empty", "Give it a value, or leave it out.")
+    libpq = {k: str(v) for k, v in address.items() if v} | {k: v for k, v in query.items() if k in _LIBPQ}
+
+    slots = query["slot"].split(",") if "slot" in query else []
+    if slots and (len(set(slots)) != len(slots) or len(slots) != len(databases)):
+        raise ConfigError("A slot belongs to one database", "Give one for each, in order: slot=first,second.")
+    if not all(re.fullmatch(r"[a-z0-9_]{1,63}", slot) for slot in slots):
+        raise ConfigError("A slot's name is not valid", "Use up to 63 lower-case letters, digits and _.")
+    megabytes = query.get("wal_warning_mb", "1024")
+    if not re.fullmatch(r"[0-9]{1,9}", megabytes):
+        raise ConfigError("wal_warning_mb is not a whole number", "Give a size in megabytes, such as 1024.")
+    if spec.start_at and not (slots and "publication" in query and len(databases) == 1):
+        raise ConfigError(
+            "start_at needs one database, and the slot and publication that have kept its log",
+            "Add ?slot=NAME&publication=NAME to the URL.",
+        )
+
+    def settings(index: int, database: str) -> Settings:
+        # Slots are named across the cluster, so the database is part of the name.
+        digest = hashlib.sha256(f"{spec.name}\0{database}".encode()).hexdigest()
+        ours = f"tailrace_{spec.owner[:16]}_{digest[:8]}"
+        return Settings(
+            spec,
+            database,
+            libpq,
+            slot=slots[index] if slots else ours,
+            own_slot=not slots,
+            publication=query.get("publication", ours),
+            own_publication="publication" not in query,
+            text_columns=tuple(filter(None, query.get("text_columns", "").split(","))),
+            wal_warning=int(megabytes) << 20,
+            start_at=parse_lsn(spec.start_at) if spec.start_at else None,
+        )
+
+    return {database: settings(index, database) for index, database in enumerate(databases)}

@@ -1,0 +1,115 @@
+"""The source and its partitions, one for each database."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.model.errors import ConfigError
+from tailrace.model.events import Position, Rows
+from tailrace.model.schema import Schema, TableId
+from tailrace.model.source import Bookmark, Finding, KeyRange
+from tailrace.model.spec import SourceSpec
+from tailrace.sources.postgres import catalog, check, positions, slot, snapshot
+from tailrace.sources.postgres.log import PostgresLog
+from tailrace.sources.postgres.positions import Snapshot
+from tailrace.sources.postgres.publication import Publication
+from tailrace.sources.postgres.session import Session, quote
+from tailrace.sources.postgres.settings import Settings, parse
+from tailrace.sources.postgres.visibility import await_writers
+
+
+class PostgresSource:
+    def __init__(self, spec: SourceSpec) -> None:
+        self._databases = parse(spec)
+
+    def partitions(self) -> Sequence[str]:
+        return list(self._databases)
+
+    def open(self, partition: str) -> PostgresPartition:
+        if partition not in self._databases:
+            raise ConfigError(
+                f"The source's URL does not name the database {partition}", "Add it to the URL."
+            )
+        return PostgresPartition(self._databases[partition])
+
+    def tables(self) -> Sequence[TableId]:
+        return sorted(table for session in self._sessions() for table in catalog.roots(session).values())
+
+    def check(self) -> Sequence[Finding]:
+        return list(dict.fromkeys(found for session in self._sessions() for found in check.findings(session)))
+
+    def drop(self) -> Sequence[str]:
+        dropped = []
+        for session in self._sessions():
+            settings = session.settings
+            if settings.own_slot and slot.release(session):
+                slot.drop(session)
+                dropped.append(f"replication slot {settings.slot}")
+            if settings.own_publication and Publication.read(session).oid:
+                session.query(f"DROP PUBLICATION {quote(settings.publication)}")
+                dropped.append(f"publication {settings.publication} in {settings.database}")
+        return dropped
+
+    def _sessions(self) -> Iterator[Session]:
+        for settings in self._databases.values():
+            with Session(settings) as session:
+                yield session
+
+
+class PostgresPartition:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._spare: Session | None = None
+
+    def follow(self, bookmark: Bookmark | None) -> PostgresLog:
+        return PostgresLog(self._settings, bookmark)
+
+    def end(self) -> Position:
+        with self._session() as session:
+            return session.mark()
+
+    def reached(self, position: Position, mark: Position) -> bool:
+        return positions.reached(position, mark)
+
+    def await_visible(self, position: Position) -> None:
+        with self._session() as session:
+            await_writers(session)
+
+    def split(self, table: TableId, schema: Schema) -> Sequence[KeyRange]:
+        with self._session() as session:
+            return snapshot.split(session, table, schema)
+
+    def read(self, table: TableId, schema: Schema, bounds: Any) -> Iterator[Rows]:
+        with self._session() as session, snapshot.opened(session, table, schema) as found:
+            yield from snapshot.copy(session, found, schema, bounds)
+
+    @contextmanager
+    def read_exact(self, table: TableId, schema: Schema) -> Iterator[tuple[Position, Iterator[Rows]]]:
+        # A session of its own, because the caller need not take every row.
+        with Session(self._settings) as session, snapshot.opened(session, table, schema) as found:
+            seen = session.value("SELECT pg_current_snapshot()::text")
+            yield {**self.end(), "snapshot": seen}, snapshot.copy(session, found, schema, {})
+
+    def contains(self, mark: Position, transactions: pa.RecordBatch) -> Sequence[bool]:
+        return list(map(Snapshot.parse(mark["snapshot"]).sees, transactions["xid"].to_pylist()))
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.close()
+            self._spare = None
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        """One that is kept for the next call if all goes well."""
+        session, self._spare = self._spare or Session(self._settings), None
+        try:
+            yield session
+        except BaseException:
+            session.close()
+            raise
+        self.close()
+        self._spare = session

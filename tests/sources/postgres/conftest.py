@@ -1,0 +1,3 @@
+from tests.postgres import db, newest
+
+__all__ = ["db", "newest"]
