@@ -122,12 +122,12 @@ class VitessCluster:
         )
         if done.returncode:
             raise TailraceError(f"vtctldclient {arguments[0]} failed: {(done.stdout + done.stderr)[-600:]}")
-        return done.stdout
+        return str(done.stdout)
 
     def place(self, keyspace: str, table: str, column: str = "id") -> None:
-        """Spread a table's rows over the shards by a hash of `column`."""
+        """Spread a table's rows over the shards by a hash of the integer `column`."""
         quoted = table.replace("`", "``")
-        self.run(keyspace, f"ALTER VSCHEMA ON `{quoted}` ADD VINDEX xxhash({column}) USING xxhash")
+        self.run(keyspace, f"ALTER VSCHEMA ON `{quoted}` ADD VINDEX hash({column}) USING hash")
         self.gate.process.wait_until(lambda: (table,) in self.run(keyspace, "SHOW VSCHEMA TABLES"))
 
     def stage(self, keyspace: str) -> Stage:
@@ -203,7 +203,7 @@ class VitessCluster:
         self.gate.process.wait_until(serving)
 
     def reshard(self, keyspace: str, old: Sequence[str], new: Sequence[str]) -> str:
-        """Copy to the shards `new`, which `add_shards` made, and switch to them. Gives the workflow's name."""
+        """Copy to the shards `new`, made by `add_shards`, and switch to them. Gives the workflow's name."""
         workflow = f"reshard{next(self._numbers)}"
         command = ("Reshard", f"--workflow={workflow}", f"--target-keyspace={keyspace}")
         shards = (f"--source-shards={','.join(old)}", f"--target-shards={','.join(new)}")

@@ -119,7 +119,7 @@ def test_a_table_that_vitess_cannot_replay_does_not_stop_the_others(stage, t, fo
         follower.settle()
         stage.run(f"INSERT INTO {t} (id) VALUES (2)")
         assert_equal(follower, stage, t)
-    assert "cannot replay" in causes(follower, stage.table(t))[0]
+    assert any("replay its rows" in cause for cause in causes(follower, stage.table(t)))
     assert Counter(image[0] for image in follower.images(stage.table(f"{t}_2"))) == {"INSERT": 8}
     assert causes(follower, stage.table(f"{t}_2")) == []
 

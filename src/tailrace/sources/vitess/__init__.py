@@ -1,5 +1,10 @@
 """Vitess, through vtgate's gRPC port: VStream for changes, and SQL on each shard for the rest."""
 
+import os
+
+# Or grpcio prints its own account of each failure, beside the error that we raise.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
 from tailrace.sources.vitess.source import VitessSource
 
 __all__ = ["VitessSource"]

@@ -16,7 +16,7 @@ import hpack
 
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.sources.vitess.frames import split_frames
-from tailrace.sources.vitess.gate import TIMEOUT, broken, dial, failure
+from tailrace.sources.vitess.gate import PREFACE, TIMEOUT, broken, dial, failure
 from tailrace.sources.vitess.settings import Settings
 
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
@@ -47,7 +47,7 @@ class Call:
         self._last_block = False
         self._ended: TailraceError | None = None
         self._heard = self._spoke = time.monotonic()
-        self._outbox = bytearray(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        self._outbox = bytearray(PREFACE)
         self._put(_SETTINGS, 0, 0, struct.pack(">HIHI", 2, 0, _INITIAL_WINDOW_SIZE, _WINDOW))  # 2: no push
         self._put(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _WINDOW - _FIRST_WINDOW))
         self._put(_HEADERS, _END_HEADERS, 1, hpack.Encoder().encode(headers))
@@ -104,7 +104,7 @@ class Call:
                 payload = payload[5:] if flags & _PRIORITY else payload
             self._block += payload
             if flags & _END_HEADERS:
-                self._take_headers(dict(self._hpack.decode(self._block)))
+                self._take_headers({name: value for name, value in self._hpack.decode(self._block)})
                 self._block = b""
 
     def _take_headers(self, headers: dict[str, str]) -> None:
@@ -132,6 +132,7 @@ class Call:
             self._uncredited = 0
         if self._outbox:
             self._socket.settimeout(TIMEOUT)
-            self._socket.sendall(self._outbox)
+            with suppress(OSError):  # reading fails next, after giving all that came, and says why
+                self._socket.sendall(self._outbox)
             self._outbox.clear()
             self._spoke = time.monotonic()

@@ -30,14 +30,14 @@ def check(keyspace: Keyspace) -> Iterator[Finding]:
             )
         if shape.by_shard and not settings.shard_column:
             yield Finding(
-                f"{table} has no primary vindex, so each shard's rows are kept apart by a column {schema.columns[-1].name}",
+                f"{table} has no primary vindex, so a column {schema.columns[-1].name} joins its key",
                 "Declare its vindex in the VSchema, if it has one.",
                 fatal=False,
             )
         for column in filter(has_labels, schema.columns):
             if any("?" in label for label in parse_type(column.source_type).labels):
                 yield Finding(
-                    f"Labels of {table}.{column.name} may hold characters such as emoji, which Vitess streams as ?",
+                    f"Labels of {table}.{column.name} may hold emoji or the like, which Vitess streams as ?",
                     "Make it a VARCHAR if they do.",
                     fatal=False,
                 )

@@ -21,6 +21,7 @@ Row: TypeAlias = tuple[str, ...]  # NULL is the empty string
 
 # A tablet's consolidator would answer with the result of an equal query that began earlier.
 SELECT = "SELECT /*vt+ CONSOLIDATOR=disabled */"
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 TIMEOUT = 30.0
 _SILENCE = 600.0  # a result that gives nothing for so long is taken for lost
 _OLAP = 2
@@ -147,8 +148,9 @@ class Gate:
     def _diagnose(self) -> None:
         """grpcio tells all failures to connect alike. Connect by hand, and raise the real one."""
         with dial(self.settings) as connection:
+            with suppress(OSError):  # the reason for a refusal is there to be read
+                connection.sendall(PREFACE + b"\0\0\0\4\0\0\0\0\0")
             try:
-                connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
                 answer = connection.recv(9)
             except ConnectionResetError:
                 answer = b""

@@ -122,7 +122,8 @@ class Keyspace:
 
 def _only(names: Iterable[str]) -> str:
     # The catalog's names are utf8mb3, and it refuses a comparison with what that cannot hold.
-    return f"AND table_name IN ({', '.join(literal(n) for n in ('', *names) if max(n, default='') <= chr(0xFFFF))})"
+    possible = (name for name in ("", *names) if max(name, default="") <= "\uffff")
+    return f"AND table_name IN ({', '.join(map(literal, possible))})"
 
 
 def _layouts(rows: list[Row], wanted: set[str]) -> dict[str, Layout]:

@@ -13,12 +13,13 @@ from tailrace.sources.vitess.position import Gtids, reached
 
 
 class Lag:
-    """Now and then takes a mark, aside so that a slow shard stalls nothing, and times how long it stays ahead."""
+    """Times how long a mark stays ahead of the stream. Marks are taken aside: a shard may be slow."""
 
     def __init__(self, keyspace: Keyspace) -> None:
         self._keyspace = keyspace
         self._behind_since: float | None = None
         self._caught_up = False
+        self._mark: Gtids | None = None
         self._probe()
 
     def at(self, position: Position, delay: float) -> float | None:
@@ -41,7 +42,7 @@ class Lag:
             with suppress(TailraceError, ValueError):  # grpcio's error for a channel closed meanwhile
                 self._mark = self._keyspace.end()
 
-        self._mark: Gtids | None = None
+        self._mark = None
         self._asked = time.monotonic()
         self._thread = threading.Thread(target=ask, daemon=True)
         self._thread.start()

@@ -29,7 +29,7 @@ _PAUSE = 0.01  # lets small transactions gather in the socket, so that each does
 
 # A tablet cannot render a row whose table has lost an ENUM column or label since, and ends the stream.
 _STUCK_ON = re.compile(
-    r"failed to build table replication plan for table (.+?): |"
+    r"failed to build table replication plan for table (.+)|"
     r"(?:ENUM|SET) column .+? in table (.+?)(?: -- with available values|, bytes)"
 )
 
@@ -169,7 +169,7 @@ class VitessLog:
             )
 
     def _flush(self, settle: bool = True) -> bool:
-        """Turn whole transactions into events, and a large open one into a fragment. True if the position moved."""
+        """Make events of whole transactions, and of a large open one. True if the position moved."""
         gatherer = self._decoder.gatherer
         self._hold_faulty()
         self._gathered += gatherer.size

@@ -113,7 +113,7 @@ def _snapshot(keyspace: Keyspace, table: TableId, shard: str, session: Session) 
             )
         except Refused as error:
             raise Unavailable(
-                f"Cannot lock {table} on shard {shard} for a moment, as a table without a key needs: {error.cause}",
+                f"Cannot lock {table} on shard {shard} for an exact read: {error.cause}",
                 "It must be in the VSchema and free of long transactions; or give it a primary key.",
             ) from None
         return begin()
@@ -189,8 +189,8 @@ def _cuts(session: Session, table: TableId, column: Column | None) -> tuple[list
     cuts: list[str] = []
     while True:
         after = f"WHERE {name} > {_literal(column, cuts[-1])}" if cuts else ""
-        sql = f"{SELECT} HEX(CONVERT({name} USING binary)) FROM {source} {after} ORDER BY {name} LIMIT {step}, 1"
-        if not (found := session.rows(sql)):
+        sql = f"{SELECT} HEX(CONVERT({name} USING binary)) FROM {source} {after} ORDER BY {name}"
+        if not (found := session.rows(f"{sql} LIMIT {step}, 1")):
             return cuts, step if cuts else rows
         cuts.append(found[0][0])
 

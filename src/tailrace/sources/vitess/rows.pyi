@@ -1,11 +1,11 @@
-from tailrace.sources.mysql.values import Codec
+from tailrace.model.schema import Column
 from tailrace.sources.native.batches import TableBuilder
 
 class RowReader:
     def __init__(
         self,
         builder: TableBuilder,
-        codecs: list[Codec | None],
+        cells: list[tuple[Column, int | None]],
         constants: list[tuple[int, bytes | None]],
         from_log: bool,
     ) -> None: ...

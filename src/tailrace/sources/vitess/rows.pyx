@@ -27,16 +27,17 @@ ctypedef struct Member:
 cdef class RowReader:
     """One shard's rows of one table.
 
-    `codecs` has one for each cell, or None to pass it over. `constants` pairs the index of each
-    column that no cell fills with its text, or None.
+    `cells` pairs each cell's column, as the shard has it, with its index in the builder's schema, or None
+    to pass it over. `constants` pairs each index that no cell fills with its text, or None.
     """
 
-    def __cinit__(self, TableBuilder builder not None, list codecs, list constants, bint from_log):
+    def __cinit__(self, TableBuilder builder not None, list cells, list constants, bint from_log):
         self.builder = builder
-        self.codecs = [<Codec?>codec if codec is not None else None for codec in codecs]
+        columns, key = builder.schema.columns, builder.schema.key
+        self.codecs = [None if i is None else Codec(column, i, columns[i].id in key) for column, i in cells]
         self.constants = constants
         self.from_log = from_log
-        filled = [(<Codec>codec).index for codec in codecs if codec is not None]
+        filled = [i for _, i in cells if i is not None]
         if sorted(filled + [index for index, _ in constants]) != list(range(builder.width)):
             raise ValueError("every column must be filled once")
 

@@ -12,7 +12,6 @@ from typing import TypeAlias
 
 from tailrace.model.schema import Column, Schema
 from tailrace.sources.mysql.types import parse_type
-from tailrace.sources.mysql.values import Codec
 from tailrace.sources.native.batches import TableBuilder
 from tailrace.sources.vitess.rows import RowReader
 
@@ -79,7 +78,8 @@ def misfit(layout: Layout, schema: Schema, shard: str) -> str:
     wanted = {column.name: column for column in schema.columns}
     for column in layout:
         if (other := wanted.get(column.name)) and not _fits(column, other):
-            return f"column {column.name} is {column.source_type} on shard {shard} and {other.source_type} elsewhere"
+            here, elsewhere = column.source_type, other.source_type
+            return f"column {column.name} is {here} on shard {shard} and {elsewhere} elsewhere"
     return ""
 
 
@@ -97,16 +97,11 @@ def _fits(column: Column, into: Column) -> bool:
 def row_reader(builder: TableBuilder, layout: Sequence[Column], shard: str, *, from_log: bool) -> RowReader:
     schema = builder.schema
     unfilled = {column.name: index for index, column in enumerate(schema.columns)}
-    codecs: list[Codec | None] = []
-    for column in layout:
-        if (index := unfilled.pop(column.name, None)) is None:
-            codecs.append(None)
-            continue
-        if has_labels(column):  # Vitess takes them from the catalog, whatever the column's character set
-            column = replace(column, details=(("charset", "utf8mb4"),))
-        codecs.append(Codec(column, index, schema.columns[index].id in schema.key))
+    # Vitess takes labels from the catalog, whatever the column's character set.
+    columns = (replace(c, details=(("charset", "utf8mb4"),)) if has_labels(c) else c for c in layout)
+    cells = [(column, unfilled.pop(column.name, None)) for column in columns]
     constants = [(i, shard.encode() if is_shard(schema.columns[i]) else None) for i in unfilled.values()]
-    return RowReader(builder, codecs, constants, from_log)
+    return RowReader(builder, cells, constants, from_log)
 
 
 def has_labels(column: Column) -> bool:

@@ -25,7 +25,7 @@ from tailrace.sources.vitess.position import Gtids, reached
 from tailrace.sources.vitess.shape import Layout, Shape, is_shard, layout_of, misfit, row_reader
 from tailrace.sources.vitess.statements import Effect, effect_of
 
-_MISLABELLED = "Vitess named its columns by a definition that the table did not have at that point of the log"
+_MISLABELLED = "Vitess could not name its columns as they were at that point of the log"
 
 
 @dataclass
