@@ -46,7 +46,7 @@ class Rig:
         self.scribe.write(step(*happened))
         cut = {self.track.name: self.track.head()}
         while not ((holder := self.plans.lease().holder()) and holder.ready and self.plans.has_written(cut)):
-            assert not (holder and holder.error)
+            self.plans.lease().check_patience()
             self.crew.wait(0.05)
 
     def verify(self):

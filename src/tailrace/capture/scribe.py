@@ -83,7 +83,7 @@ class Scribe:
                 if groups := [group for group in self._settle(name) if group.pieces]:
                     blob = self._body.add(transactions)
                     for group in groups:
-                        self._add(Group(group.pieces, blob, continued=group is not groups[-1]))
+                        self._add(Group(group.pieces, blob))
             case events.Aborted(name, 0):
                 self._settle(name)
             case events.Aborted(name, order):

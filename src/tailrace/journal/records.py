@@ -72,8 +72,8 @@ class Group:
     """Pieces whose images are ordered among one another by their `order` column."""
 
     pieces: tuple[Piece, ...]
-    transactions: Blob | None = None  # None for what was read from the table
-    continued: bool = False  # its one transaction goes on in the next group
+    # None for what was read from the table. The groups of one large transaction share theirs.
+    transactions: Blob | None = None
 
 
 Status = Literal["live", "snapshot", "repair", "doubted", "gone"]

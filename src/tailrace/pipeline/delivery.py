@@ -21,8 +21,6 @@ from tailrace.pipeline.guard import Destinations, audit
 from tailrace.pipeline.jobs import Spark
 from tailrace.pipeline.writing import PlanWriter
 
-_SHORTEST_TRIGGER = 0.05
-
 
 def deliver(
     spark: Spark, journal: Journal, tracks: Sequence[Track], spec: SinkSpec, stopped: Callable[[], bool]
@@ -55,15 +53,14 @@ class _Query:
         try:
             query = (
                 self._spark.session.readStream.format("tailrace")
+                .schema(parts.ROWS)
                 .options(journal=str(self._journal.store.root), _sink=json.dumps(options))
                 .load()
                 .writeStream.foreachBatch(self._write)
                 .option(
                     "checkpointLocation", f"file:{self._journal.store.root}/{checkpoints}/{uuid.uuid4().hex}"
                 )
-                .trigger(
-                    processingTime=f"{round(1000 * max(self._spec.every, _SHORTEST_TRIGGER))} milliseconds"
-                )
+                .trigger(processingTime=f"{round(1000 * self._spec.every)} milliseconds")
                 .start()
             )
             while not stopped() and not self._lease.lost and query.isActive:

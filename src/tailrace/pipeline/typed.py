@@ -39,7 +39,8 @@ class ChangeReader(DataSourceStreamReader):
     schema: Schema
 
     @classmethod
-    def of(cls, journal: Journal, name: str) -> ChangeReader:
+    def of(cls, folder: str, name: str) -> ChangeReader:
+        journal = Journal.open(folder)
         found = [(track, state) for track, states in find_tables(journal, [name]).items() for state in states]
         if len(found) > 1:
             names = ", ".join(str(state.table) for _, state in found[:5])

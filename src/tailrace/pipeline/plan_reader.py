@@ -1,54 +1,25 @@
-"""The `tailrace` data source: one table's changes as typed rows, or a sink's plans."""
+"""A sink's plans as a stream."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
-from pyspark.sql.types import StructType
+from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
 
 from tailrace.journal import Journal
 from tailrace.journal.plans import Plans
-from tailrace.model.errors import ConfigError
 from tailrace.pipeline import parts
 from tailrace.pipeline.jobs import pack
-from tailrace.pipeline.typed import ChangeReader
-
-
-class TailraceDataSource(DataSource):
-    @classmethod
-    def name(cls) -> str:
-        return "tailrace"
-
-    def schema(self) -> StructType | str:
-        return parts.ROWS if "_sink" in self.options else self._changes().spark_schema()
-
-    def streamReader(self, schema: StructType) -> DataSourceStreamReader:
-        if "_sink" in self.options:  # for `Delivery` alone
-            return PlanReader(self._journal(), **json.loads(self.options["_sink"]))
-        return self._changes()
-
-    def _journal(self) -> Journal:
-        return Journal.open(self.options.get("journal", ".tailrace"))
-
-    def _changes(self) -> ChangeReader:
-        if "table" not in self.options:
-            raise ConfigError("No table is named", 'Add .option("table", "database.table").')
-        # Kept, so that the reader has the schema that the query was planned with.
-        if not hasattr(self, "_reader"):
-            self._reader = ChangeReader.of(self._journal(), self.options["table"])
-        return self._reader
 
 
 class PlanReader(DataSourceStreamReader):
     """An offset is a plan's number. Plans live in the journal, so Spark's checkpoint is never needed."""
 
-    def __init__(self, journal: Journal, sink: str, tracks: Sequence[str], parallelism: int) -> None:
-        self._journal = journal
-        self._plans = Plans(journal, sink)
+    def __init__(self, journal: str, sink: str, tracks: Sequence[str], parallelism: int) -> None:
+        self._journal = Journal.open(journal)
+        self._plans = Plans(self._journal, sink)
         self._tracks = tracks
         self._parallelism = parallelism
 
