@@ -7,7 +7,7 @@ from tailrace.sandbox.mysql import MySqlServer
 from tailrace.sources.mysql import charsets
 
 TABLE_DRIVEN = [name for name in charsets.CHARSETS if not name.startswith(("utf", "ucs", "binary"))]
-_PAIR = "(a.i << 8 | b.i) AS code FROM n a, n b WHERE a.i > 128"
+_PAIR = "(a.i << 8 | b.i) AS code FROM n a, n b WHERE a.i > 128 AND b.i > 63"
 _TRIPLE = "(0x8F0000 + (a.i << 8 | b.i)) AS code FROM n a, n b WHERE a.i > 160 AND b.i > 160"
 _QUAD = """(a.i << 24 | b.i << 16 | c.i << 8 | d.i) AS code
     FROM (SELECT i FROM n WHERE i IN (129, 130, 131, 132, 144, 227, 254)) a,

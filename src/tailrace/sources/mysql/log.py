@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import struct
+import sys
 import time
 import uuid
 
@@ -80,8 +81,9 @@ class MySqlLog:
         stream.query(
             """SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32',
             @master_heartbeat_period = %s, @source_heartbeat_period = %s, @slave_uuid = %s,
-            @replica_uuid = @slave_uuid""",
-            *(heartbeat, heartbeat, str(uuid.uuid4())),
+            @replica_uuid = %s""",
+            *[heartbeat] * 2,
+            *[str(uuid.uuid4())] * 2,
         )
         server_id = address.server_id or 2**31 + secrets.randbelow(2**31)
         # The request has 32 bits for the offset. Past that, the decoder skips up to it.
@@ -95,7 +97,7 @@ class MySqlLog:
     def _decode(self, until_described: bool = False) -> bool:
         try:
             with self._stream.errors():
-                return self._decoder.run(STEP_BYTES, until_described)
+                return self._decoder.run(sys.maxsize if until_described else STEP_BYTES, until_described)
         except Refused as error:
             if error.code == _CANNOT_SEND:  # a purge is found to be one when following again
                 raise Unavailable(error.cause, "If this goes on, see the server's error log.") from None

@@ -6,6 +6,7 @@ import re
 import selectors
 import socket
 import ssl
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -199,7 +200,12 @@ class Session:
                 self.close()
         if not self._connection:
             with self.errors():
-                self._connection = self._log_in()
+                try:
+                    self._connection = self._log_in()
+                except (ValueError, IndexError, AssertionError, struct.error):
+                    raise self._stranger() from None
+                except pymysql.InternalError as error:
+                    raise (error if len(error.args) == 2 else self._stranger()) from None
             self._heard = time.monotonic()
             try:
                 self._set_up()
@@ -207,6 +213,11 @@ class Session:
                 self.close()
                 raise
         return self._connection
+
+    def _stranger(self) -> ConfigError:
+        return ConfigError(
+            f"What answers at {self.address} does not speak MySQL's protocol", "Check the port."
+        )
 
     def _log_in(self) -> Any:
         address = self.address
