@@ -30,12 +30,14 @@ class TestDelta(LakeContract):
 
 class TestLargeDelta(AsIfLarge, LakeContract):
     kind = "delta"
-    model_batches = 60
+    model_batches = 55  # past a checkpoint
 
 
-class TestIceberg(LakeContract):
+class TestLargeIceberg(AsIfLarge, LakeContract):
     kind = "iceberg"
 
 
-class TestLargeIcebergInACatalog(AsIfLarge, LakeContract):
+class TestIcebergInACatalog(LakeContract):
     kind = "catalog"
+    model_batches = 8
+    test_keys_of_every_type = None  # where the metadata is kept makes no difference to these

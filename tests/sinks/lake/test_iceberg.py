@@ -105,6 +105,39 @@ def test_a_commit_is_never_retried_blindly(lake, monkeypatch, outcome):
     driver.assert_holds([("a",)] * 2)
 
 
+def test_anothers_expiry_at_the_last_moment_is_only_a_lost_race(lake, catalog, monkeypatch, wait):
+    driver, real = lake.driver(), SqlCatalog.commit_table
+    driver.write()
+    driver.write(insert(*ROWS))
+
+    def commit_table(*arguments):
+        monkeypatch.setattr(SqlCatalog, "commit_table", real)
+        table = catalog.load_table("shop.orders")
+        table.maintenance.expire_snapshots().by_id(table.snapshots()[0].snapshot_id).commit()
+        return real(*arguments)
+
+    wait(8 * clock.DAY)
+    monkeypatch.setattr(SqlCatalog, "commit_table", commit_table)
+    with pytest.raises(Unavailable):
+        driver.write(delete(ROWS[0]))
+    driver.write(delete(ROWS[0]))
+    driver.assert_holds(ROWS[1:])
+
+
+def test_a_manifest_list_may_be_a_header_alone_but_not_cut(iceberg):
+    driver = iceberg.driver()
+    driver.write()
+    (path,) = iceberg.folder().glob("metadata/*.avro")
+    data = path.read_bytes()
+    header = data[: data.index(data[-16:]) + 16]
+    path.write_bytes(header + b"\x02")
+    iceberg.forget()
+    with pytest.raises(Damaged, match="cut short"):
+        driver.copy()
+    path.write_bytes(header)
+    driver.assert_holds([])
+
+
 def test_someone_elses_table_is_refused(lake, catalog):
     catalog.create_namespace("shop")
     catalog.create_table("shop.orders", pa.schema({"id": pa.int64()}), location=str(lake.folder()))

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
+from tailrace.model._encode import buckets
 from tailrace.model.fold import encoded, number_distinct
 from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.parquet import ordered, read_rows
@@ -27,7 +28,9 @@ from tailrace.sinks.lake.touched import Touched
 T = TypeVar("T")
 BUNDLE_BYTES = 32 << 20
 RUN_BYTES = 64 << 20
+_CACHED_FILE = 128 << 20
 _INT64 = np.iinfo(np.int64)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads consecutive numbers evenly
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +46,44 @@ class _Keys:
 
     start: int
     values: pa.Array
-    rising: bool
+    digests: NDArray[np.int32] | None  # None where the values rise, and a binary search is quicker
+
+    @property
+    def size(self) -> int:
+        return int(self.values.nbytes) + 4 * len(self.values) * (self.digests is not None)
 
 
-_KEYS: Cache[list[_Keys]] = Cache(256 << 20)
+def _digests(values: pa.Array) -> NDArray[np.int32]:
+    if values.type == pa.large_binary():
+        return np.asarray(buckets(values, 2**31 - 1).to_numpy())
+    return np.asarray(values.to_numpy().view(np.uint64) * _GOLDEN >> np.uint64(33), np.int32)
+
+
+class _Sought:
+    """Keys to look for, with a sieve that spares most rows the hash table, which is ten times slower."""
+
+    def __init__(self, values: pa.Array, parts: NDArray[np.int64]) -> None:
+        self.values, self.parts = values, parts
+
+    @cached_property
+    def _sieve(self) -> NDArray[np.bool_]:
+        sieve = np.zeros(1 << min((16 * len(self.values)).bit_length(), 25), np.bool_)
+        sieve[_digests(self.values) & (len(sieve) - 1)] = True
+        return sieve
+
+    def matches(self, run: Sequence[_Keys]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """For each of `run`: the rows of its file that match, and the first of `values` that each equals."""
+        mask = len(self._sieve) - 1
+        digests = (_digests(keys.values) if keys.digests is None else keys.digests for keys in run)
+        likely = [np.flatnonzero(self._sieve.take(each & mask)) for each in digests]
+        sieved = pa.chunked_array([keys.values.take(rows) for keys, rows in zip(run, likely, strict=True)])
+        found = pc.index_in(sieved, self.values).fill_null(-1).to_numpy()
+        for keys, rows in zip(run, likely, strict=True):
+            which, found = found[: len(rows)], found[len(rows) :]
+            yield rows[which >= 0] + keys.start, which[which >= 0]
+
+
+_KEYS: Cache[list[_Keys]] = Cache(384 << 20)
 
 
 def runs(items: Iterable[T], weight: Callable[[T], float], limit: float) -> Iterator[list[T]]:
@@ -80,10 +117,10 @@ def _file_keys(version: Version, layout: Layout, file: DataFile) -> Iterator[_Ke
         keys = _keys_of(rows, start, is_number(layout))
         yield keys
         start += len(rows)
-        size += keys.values.nbytes
-        if size <= RUN_BYTES:
+        size += keys.size
+        if size <= _CACHED_FILE:
             kept.append(keys)
-    if size <= RUN_BYTES:
+    if size <= _CACHED_FILE:
         _KEYS.put(name, kept, size)
 
 
@@ -95,8 +132,9 @@ def _keys_of(rows: pa.Table, start: int, number: bool) -> _Keys:
             pass
         else:
             numbers = values.to_numpy()
-            return _Keys(start, values, bool((numbers[1:] > numbers[:-1]).all()))
-    return _Keys(start, encoded(rows), False)
+            return _Keys(start, values, None if (numbers[1:] > numbers[:-1]).all() else _digests(values))
+    values = encoded(rows)
+    return _Keys(start, values, _digests(values))
 
 
 def forget(layout: Layout, file: DataFile) -> None:
@@ -111,11 +149,11 @@ class _Bundle:
         self.parts = np.repeat([part for part, _ in touched], [each.count for _, each in touched])
 
     @cached_property
-    def as_bytes(self) -> tuple[pa.Array, NDArray[np.int64]]:
-        return encoded(self.keys), self.parts
+    def as_bytes(self) -> _Sought:
+        return _Sought(encoded(self.keys), self.parts)
 
     @cached_property
-    def as_numbers(self) -> tuple[pa.Array, NDArray[np.int64]]:
+    def as_numbers(self) -> _Sought:
         """Without the keys that no int64 can equal."""
         column = ordered(self.keys.column(0)).combine_chunks()
         fits = column.is_valid()
@@ -123,13 +161,13 @@ class _Bundle:
             wide = column.cast(pa.decimal128(38, 0))
             low, high = (pa.scalar(limit, wide.type) for limit in (_INT64.min, _INT64.max))
             fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high)).fill_null(False)
-        return column.filter(fits).cast(pa.int64()), self.parts[fits.to_numpy(zero_copy_only=False)]
+        return _Sought(column.filter(fits).cast(pa.int64()), self.parts[fits.to_numpy(zero_copy_only=False)])
 
     @cached_property
     def _rising(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        values, parts = self.as_numbers
-        order = np.argsort(values.to_numpy())
-        return values.to_numpy()[order], parts[order]
+        values = self.as_numbers.values.to_numpy()
+        order = np.argsort(values)
+        return values[order], self.as_numbers.parts[order]
 
     def search(self, keys: _Keys, after: int) -> NDArray[np.int64]:
         """The rows that a part later than `after` touches, where a binary search can find them."""
@@ -144,19 +182,10 @@ class _Bundle:
         """The same by hashing, with one hash table for the whole run."""
         for kind in (pa.int64(), pa.large_binary()):
             if chosen := [(target, keys) for target, keys in run if keys.values.type == kind]:
-                values, parts = self.as_numbers if kind == pa.int64() else self.as_bytes
-                matches = pc.index_in(pa.chunked_array([keys.values for _, keys in chosen]), values)
-                offset = 0
-                for target, keys in chosen:
-                    rows, found = _hits(matches.slice(offset, len(keys.values)))
-                    offset += len(keys.values)
-                    yield target, rows[parts[found] > target.part] + keys.start
-
-
-def _hits(matches: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """From the result of `index_in`: the rows that matched, and what each matched."""
-    rows = pc.indices_nonzero(matches.is_valid()).to_numpy().astype(np.int64)
-    return rows, matches.drop_null().to_numpy()
+                sought = self.as_numbers if kind == pa.int64() else self.as_bytes
+                matches = sought.matches([keys for _, keys in chosen])
+                for (target, _), (rows, which) in zip(chosen, matches, strict=True):
+                    yield target, rows[sought.parts[which] > target.part]
 
 
 def superseded(
@@ -176,11 +205,11 @@ def _find_keys(
     version: Version, layout: Layout, targets: Sequence[Target], bundle: _Bundle, found: dict[str, BitMap64]
 ) -> None:
     pieces = ((target, keys) for target in targets for keys in _file_keys(version, layout, target.file))
-    for run in runs(pieces, lambda piece: piece[1].values.nbytes, RUN_BYTES):
+    for run in runs(pieces, lambda piece: piece[1].size, RUN_BYTES):
         for target, keys in run:
-            if keys.rising:
+            if keys.digests is None:
                 found[target.file.path] |= as_bitmap(bundle.search(keys, target.part) + keys.start)
-        for target, rows in bundle.look_up([piece for piece in run if not piece[1].rising]):
+        for target, rows in bundle.look_up([piece for piece in run if piece[1].digests is not None]):
             found[target.file.path] |= as_bitmap(rows)
 
 
@@ -190,18 +219,18 @@ def _find_copies(
     """Equal rows are interchangeable, so any live copies will do, as long as their number is right."""
     values = encoded(bundle.keys.drop_columns("copies"))
     numbers, last = number_distinct(values)
-    values = values.take(last)
+    sought = _Sought(values.take(last), bundle.parts[last])
     owed = np.zeros(len(last), np.int64)
     np.add.at(owed, numbers, bundle.keys["copies"].to_numpy())
     for target in targets:
         if not owed.any():
             return
         dead = as_array(version.dead_rows(target.file) | found[target.file.path])
-        for run in runs(_file_keys(version, layout, target.file), lambda keys: keys.values.nbytes, RUN_BYTES):
-            rows, which = _hits(pc.index_in(pa.chunked_array([keys.values for keys in run]), values))
-            live = ~np.isin(rows + run[0].start, dead)
+        for run in runs(_file_keys(version, layout, target.file), lambda keys: keys.size, RUN_BYTES):
+            rows, which = map(np.concatenate, zip(*sought.matches(run), strict=True))
+            live = ~np.isin(rows, dead)
             order = np.argsort(which[live], kind="stable")
             rows, which = rows[live][order], which[live][order]
             taken = np.arange(len(which)) - np.searchsorted(which, which) < owed[which]
             np.subtract.at(owed, which[taken], 1)
-            found[target.file.path] |= as_bitmap(rows[taken] + run[0].start)
+            found[target.file.path] |= as_bitmap(rows[taken])

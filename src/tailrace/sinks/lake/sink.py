@@ -114,7 +114,9 @@ class LakeSink(ABC):
             version.commit(change)
             latest = table.load()
             if self._admit(latest, batch) is not None:
-                raise Unavailable(f"Another writer committed to {self.locate(batch.table)} first")
+                raise Unavailable(
+                    f"The commit to {self.locate(batch.table)} did not land, or lost to another"
+                )
         try:
             latest.tidy(self._options.history)
             if change:

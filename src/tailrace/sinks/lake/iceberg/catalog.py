@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -24,6 +24,11 @@ from tailrace.sinks.lake.store import Store, explained, is_local, local, name_of
 Properties = tuple[tuple[str, str | Secret], ...]
 _SINCE = "tailrace.files-since"
 _REFUSALS = (exceptions.UnauthorizedError, exceptions.ForbiddenError, exceptions.OAuthError)
+_UNDECIDED = (
+    exceptions.CommitFailedException,
+    exceptions.CommitStateUnknownException,
+    exceptions.TableAlreadyExistsError,
+)
 _MISTAKES = (exceptions.NotInstalledError, exceptions.NoSuchPropertyException, ImportError)
 
 
@@ -124,12 +129,18 @@ class CatalogVersion(IcebergVersion):
             found = self.store.walk(f"{self.root}/metadata")
             since = max((written for path, written in found if path.endswith(".metadata.json")), default=0)
             updates = [*updates, SetPropertiesUpdate(updates={_SINCE: str(since)})]
-        lost = exceptions.CommitFailedException, exceptions.TableAlreadyExistsError
-        with (
-            _using(self._place.properties) as catalog,
-            suppress(*lost, exceptions.CommitStateUnknownException),
-        ):
-            path = catalog.commit_table(self._table, tuple(requirements), tuple(updates)).metadata_location
+        with _using(self._place.properties) as catalog:
+            try:
+                path = catalog.commit_table(
+                    self._table, tuple(requirements), tuple(updates)
+                ).metadata_location
+            except _UNDECIDED:
+                return
+            except (ValueError, exceptions.BadRequestError):
+                # Another's expiry or branch passes the requirements, yet makes our updates invalid.
+                if self._metadata and catalog.load_table(self._place.name).metadata != self._metadata:
+                    return
+                raise
             if is_local(path):  # which pyiceberg has not made durable
                 sync(local(path))
                 self.store.secure([path])

@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable, Sequence, Set
 from typing import Any, TypeVar
 
+from pyiceberg.avro.file import AvroFile
 from pyiceberg.io import InputFile, OutputFile
 from pyiceberg.manifest import (
     DataFile,
@@ -28,8 +29,8 @@ from tailrace.sinks.lake.table import REWRITE, Version
 T = TypeVar("T")
 MAX_ENTRIES = 1000
 _FEW_ENTRIES = 4
-_ENTRIES: Cache[list[ManifestEntry]] = Cache(2_000_000)  # in files times columns
-_LISTS: Cache[list[ManifestFile]] = Cache(100_000)
+_ENTRIES: Cache[list[ManifestEntry]] = Cache(500_000)  # in files times columns
+_LISTS: Cache[list[ManifestFile]] = Cache(50_000)
 
 
 class _Bytes(InputFile, OutputFile):
@@ -66,11 +67,18 @@ class _Bytes(InputFile, OutputFile):
         return self
 
 
+def _is_whole(path: str, data: bytes) -> bool:
+    """pyiceberg takes a cut file for a shorter one. A whole one ends with the marker from its header."""
+    if data.count(data[-16:]) > 1:
+        return True
+    with AvroFile[Any](_Bytes(path, data)) as file:  # Java writes an empty list as a header alone
+        return file.header.sync == data[-16:]
+
+
 def _parse(store: Store, path: str, parser: Callable[[Any], T], size: int | None = None) -> T:
     data = read(store, path)
     try:
-        # pyiceberg takes a cut file for a shorter one. A whole one ends with the marker from its header.
-        if size not in (None, len(data)) or data.count(data[-16:]) < 2:
+        if size not in (None, len(data)) or not _is_whole(path, data):
             raise ValueError("it is cut short")
         return parser(_Bytes(path, data))
     except TailraceError:

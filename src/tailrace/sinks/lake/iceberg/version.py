@@ -39,7 +39,7 @@ from tailrace.sinks.lake.store import name_of
 from tailrace.sinks.lake.sweep import is_ours
 from tailrace.sinks.lake.table import Change, DataFile, Deletion, Field, Layout, Mark, Marked, Stats, Version
 
-_LISTINGS: Cache[Listing] = Cache(200_000)  # in files
+_LISTINGS: Cache[tuple[str, Listing]] = Cache(50_000)  # the last of each table, in files
 _NUMBERS = ("plan", "end", "rows", "snapshot", "sequence")
 
 
@@ -72,11 +72,14 @@ class IcebergVersion(Version):
 
     @cached_property
     def _listing(self) -> Listing:
-        name = self._snapshot and self._snapshot.manifest_list
-        if known := _LISTINGS.get(name):
-            return known
+        if self._metadata is None or self._snapshot is None:
+            return Listing(())
+        table, name = self._metadata.table_uuid, self._snapshot.manifest_list
+        if (known := _LISTINGS.get(table)) and known[0] == name:
+            return known[1]
         listing = Listing(entry for manifest in self._manifests for entry in entries_in(self.store, manifest))
-        return _LISTINGS.put(name, listing, len(listing.entries) + len(listing.delete_entries))
+        _LISTINGS.put(table, (name, listing), len(listing.entries) + len(listing.delete_entries))
+        return listing
 
     @property
     def files(self) -> Mapping[str, DataFile]:
