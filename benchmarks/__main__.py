@@ -6,7 +6,10 @@ import argparse
 import importlib
 import math
 import pkgutil
+import shutil
 import sys
+import tempfile
+import traceback
 from pathlib import Path
 
 from benchmarks.common import Bench, say
@@ -42,13 +45,24 @@ def _run(name: str, scale: float) -> bool:
         for table in importlib.import_module(f"benchmarks.{name}").run(Bench(scale, scratch.path)):
             print(table, end="\n\n", flush=True)
             met &= table.met
-    except TailraceError as error:
+    except Exception as error:  # the other benchmarks still run
+        if not isinstance(error, TailraceError):
+            traceback.print_exc()
         print(f"**{name} failed:** {error}\n", flush=True)
+        _keep_logs(name, scratch.path)
         return False
     finally:
         scratch.remove()
     say(f"{name}: done")
     return met or scale < 1
+
+
+def _keep_logs(name: str, folder: Path) -> None:
+    if logs := list(folder.rglob("*.log")):
+        kept = Path(tempfile.mkdtemp(prefix=f"tailrace-{name}-logs-"))
+        for log in logs:
+            shutil.copy(log, kept / "-".join(log.relative_to(folder).parts))
+        say(f"{name}: the logs are in {kept}")
 
 
 if __name__ == "__main__":
