@@ -86,7 +86,7 @@ def run(connection: Connection, sql: str, values: Sequence[Any] | None = None) -
 
 
 def begin(connection: Connection, mode: str = "READ COMMITTED", idle: int = 30, first: str = "") -> None:
-    """The server ends a transaction after `idle` seconds of silence, so a frozen writer holds no lock long."""
+    """The server ends it after `idle` seconds of silence, so a frozen writer holds no lock for long."""
     settings = _SETTINGS | {"idle_in_transaction_session_timeout": f"{idle}s"}
     sets = "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in settings.items())
     run(connection, f"BEGIN ISOLATION LEVEL {mode}; {sets}; {first}")

@@ -1,4 +1,4 @@
-"""`_tailrace.tables`: who writes each table, and what it holds. It changes with the rows, so it is the fence."""
+"""`_tailrace.tables`: who writes each table, and what it holds. It commits with the rows: the fence."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ _LEDGER = f"{OWN_SCHEMA}.tables"
 _CREATE = f"""
 CREATE TABLE IF NOT EXISTS {_LEDGER} (
   name text PRIMARY KEY, relation regclass NOT NULL, journal text NOT NULL, sink text NOT NULL,
-  plan bigint NOT NULL, next_change bigint NOT NULL, definition text NOT NULL, committed_at timestamptz NOT NULL)
+  plan bigint NOT NULL, next_change bigint NOT NULL, definition text NOT NULL,
+  committed_at timestamptz NOT NULL)
 """
 # From the catalog's rows and not its caches, so that it holds in an older snapshot too.
 _RELATION = """

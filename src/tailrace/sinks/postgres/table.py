@@ -133,8 +133,8 @@ class Table:
 
     def _merge(self, part: Part) -> None:
         schema = self._batch.schema
-        staged = ", ".join(f"s.c{i}" for i in self._names)
-        insert = f"INSERT INTO {self._name} ({', '.join(self._names.values())}) SELECT {staged} FROM {part.table} s"
+        columns, staged = ", ".join(self._names.values()), ", ".join(f"s.c{i}" for i in self._names)
+        insert = f"INSERT INTO {self._name} ({columns}) SELECT {staged} FROM {part.table} s"
         # A crash of the server empties unlogged tables, and a commit's sweep drops a slower rival's.
         there = run(self._connection, "SELECT to_regclass(%s) IS NOT NULL", [part.table]).fetchall()[0][0]
         if not there or not self._run(f"SELECT FROM {part.table} LIMIT 1"):

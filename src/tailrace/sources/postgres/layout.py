@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tailrace.model.errors import Damaged
 from tailrace.model.schema import Column, Schema
-from tailrace.sources.postgres.catalog import Table, digest
+from tailrace.sources.postgres.catalog import Leaf, Table, digest
 from tailrace.sources.postgres.types import TEXT, VARCHAR, detail
 
 
@@ -113,7 +113,7 @@ def between(old: Schema, new: Table, relation: Relation) -> Schema | None:
     return schema_of(replace(new, columns=ordered, key=tuple(columns[n].name for n in key)), old, True)
 
 
-def upset(schema: Schema, stamp: Stamp, table: Table, empty: Callable[[str], bool]) -> str:
+def upset(schema: Schema, stamp: Stamp, table: Table, accounted: Callable[[Leaf], bool]) -> str:
     """Why the table's rows, or the log since `stamp`, can no longer be trusted. Empty if they can."""
     if table.problem:
         return f"{table.problem.problem}. {table.problem.fix}"
@@ -121,7 +121,7 @@ def upset(schema: Schema, stamp: Stamp, table: Table, empty: Callable[[str], boo
         return "it can now be captured"
     if stamp.oid != table.oid:
         return "another table has taken its name"
-    return _upset_columns(schema, stamp, table) or _upset_leaves(stamp, table, empty)
+    return _upset_columns(schema, stamp, table) or _upset_leaves(stamp, table, accounted)
 
 
 def _upset_columns(schema: Schema, stamp: Stamp, table: Table) -> str:
@@ -149,12 +149,12 @@ def _upset_columns(schema: Schema, stamp: Stamp, table: Table) -> str:
     return ""
 
 
-def _upset_leaves(stamp: Stamp, table: Table, empty: Callable[[str], bool]) -> str:
+def _upset_leaves(stamp: Stamp, table: Table, accounted: Callable[[Leaf], bool]) -> str:
     if any(int(oid) not in table.leaves for oid in stamp.leaves):
         return "a partition was detached or dropped"
     for oid, leaf in table.leaves.items():
         if str(oid) not in stamp.leaves:
-            if not leaf.born_published and not empty(leaf.quoted):
+            if not accounted(leaf):
                 return f"the partition {leaf.quoted} has rows that the log does not"
             continue
         file, columns, link = stamp.leaves[str(oid)]

@@ -71,7 +71,6 @@ class PostgresLog:
             self._at_commit: list[Event] = []  # of the open transaction
             self._fragment = ""  # the name under which its latest images have left
             self._doubted = set(bookmark.doubted) if bookmark else set()
-            self._unseen: set[int] = set(position.get("unseen", ())) if position and not gap else set()
             self._reported = settled(position) if position and not gap else self._stream.start
             self._retention_at = 0.0
             self._warned = False
@@ -122,8 +121,8 @@ class PostgresLog:
         self._reported = lsn if unsettled is None else min(lsn, unsettled)
         if self._reported < lsn:
             position["settled"] = format_lsn(self._reported)
-        if self._unseen:
-            position["unseen"] = sorted(self._unseen)
+        if self._watcher.unseen:
+            position["unseen"] = sorted(self._watcher.unseen)
         return position
 
     def _housekeep(self) -> None:
@@ -150,11 +149,10 @@ class PostgresLog:
         watcher.look(self._reported, gap)
         self._decoder.recent_xid = watcher.seen.horizon
         self._relay()
-        if (self._doubted or self._unseen) and all(map(watcher.seen.sees, self._unseen)):
+        if self._doubted and not watcher.unseen:
             self._flush()
             self._events += [Confirmed(table) for table in sorted(self._doubted) if table in watcher.schemas]
             self._doubted.clear()
-            self._unseen.clear()
 
     def _handle(self, message: bytes) -> None:
         kind = message[:1]
@@ -170,13 +168,13 @@ class PostgresLog:
     def _meet(self, relation: Relation) -> None:
         watcher, xid = self._watcher, self._decoder.xid
         for pause in (0, 0.005, 0.05):
-            if not watcher.seen.sees(xid) and xid not in self._unseen:
+            if not watcher.seen.sees(xid) and xid not in watcher.unseen:
                 time.sleep(pause)
                 self._look()
         table = watcher.owners.get(relation.oid)
         if not watcher.seen.sees(xid):
             # It waits for a synchronous standby, which may even be us.
-            self._unseen.add(xid)
+            watcher.unseen.add(xid)
             if table and table not in self._doubted:
                 self._doubted.add(table)
                 self._flush()

@@ -102,7 +102,7 @@ def ensure(session: Session) -> None:
 def align(session: Session, publication: Publication, wanted: Mapping[int, str]) -> None:
     """List exactly `wanted`, as far as locks and rights allow; the next look at the catalog shows the rest.
 
-    These locks let reads and writes through, and are not waited for long.
+    These locks let reads and writes through. They are awaited just long enough for autovacuum to give way.
     """
     extra = list(publication.tables.keys() - wanted.keys())
     names = "SELECT oid::regclass::text FROM pg_class WHERE oid = ANY(%s::oid[])"
@@ -118,7 +118,7 @@ def _alter(session: Session, verb: str, tables: Sequence[str]) -> None:
         return
     listed = ", ".join(f"ONLY {table}" for table in tables)
     try:
-        with session.transaction("BEGIN; SET LOCAL lock_timeout = '200ms'"):
+        with session.transaction("BEGIN; SET LOCAL lock_timeout = '1200ms'"):
             session.query(f"ALTER PUBLICATION {quote(session.settings.publication)} {verb} TABLE {listed}")
     except (ServerError, Unavailable):
         if not session.idle:

@@ -67,11 +67,14 @@ def release(session: Session) -> Slot | None:
 
 
 def create(session: Session) -> None:
+    """Under `snapshot: only` it ends with the session, for nothing would ever advance it again."""
     name = session.settings.slot
-    failover = ", failover => true" if session.version >= 17 else ""
+    option = ", failover => true" if session.version >= 17 else ""
+    if session.settings.own_slot and session.settings.spec.snapshot == "only":
+        option = ", temporary => true"
     try:
         with session.transaction("BEGIN; SET LOCAL statement_timeout = '60s'"):
-            session.query(f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})", [name])
+            session.query(f"SELECT pg_create_logical_replication_slot({literal(name)}, 'pgoutput'{option})")
     except Unavailable as error:
         raise Unavailable(
             f"Cannot create the slot {name}: {error.cause}",

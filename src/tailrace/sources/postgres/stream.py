@@ -53,7 +53,7 @@ class Stream:
             self.gap = self.gap or f"the slot {settings.slot} {state}"
             if held:
                 slot.drop(control)
-            slot.create(control)
+            slot.create(self._session)
         elif asked is not None and held.confirmed > asked:
             if not position:
                 raise ConfigError(

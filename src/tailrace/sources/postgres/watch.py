@@ -21,7 +21,7 @@ from tailrace.model.events import Altered, Event, Found, Gone, Notice, Unreadabl
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.source import Bookmark
 from tailrace.sources.postgres import catalog, layout, publication
-from tailrace.sources.postgres.catalog import Table
+from tailrace.sources.postgres.catalog import Leaf, Table
 from tailrace.sources.postgres.layout import Relation, Stamp
 from tailrace.sources.postgres.positions import Snapshot, parse_lsn
 from tailrace.sources.postgres.publication import Publication
@@ -51,12 +51,15 @@ class Watcher:
         self.seen = Snapshot(0, frozenset())  # by the last look
         self.covered = 0  # the last look began after everything up to this LSN
         self.next_look = 0.0
+        # Transactions that the log gave before any look could see them.
+        self.unseen: set[int] = set(bookmark.position.get("unseen", ())) if bookmark else set()
         self._session = session
         self._former = dict(bookmark.former) if bookmark else {}
         self._waiting: dict[TableId, _Waiting] = {}
         self._tables: dict[TableId, Table] = {}
         self._version: tuple[Any, ...] = ()
         self._publication: Publication | None = None
+        self._owed: set[int] = set()  # what the publication could not yet take or drop
         self._retry_at = 0.0
         self._packed = ""
         self._started = False
@@ -92,6 +95,8 @@ class Watcher:
         if changed or gap:
             self._review(reported, gap)
         self._started = True
+        if gap or all(map(self.seen.sees, self.unseen)):
+            self.unseen.clear()
 
     def publish(self) -> None:
         """Bring our own publication in line, and no more."""
@@ -128,12 +133,12 @@ class Watcher:
         if not (self._publication and self._publication.own):
             return changed
         wanted = {oid: name for table in self._tables.values() for oid, name in table.members.items()}
-        if wanted.keys() != self._publication.tables.keys() and (
-            changed or time.monotonic() > self._retry_at
-        ):
+        owed, started = wanted.keys() ^ self._publication.tables.keys(), time.monotonic()
+        if owed and (owed != self._owed or started > self._retry_at):
             publication.align(session, self._publication, wanted)
-            self._retry_at = time.monotonic() + _RETRY
+            self._retry_at = time.monotonic() + max(_RETRY, (time.monotonic() - started) / _SHARE)
             changed |= self._describe()
+        self._owed = wanted.keys() ^ self._publication.tables.keys()
         return changed
 
     def _describe(self) -> bool:
@@ -188,7 +193,7 @@ class Watcher:
         if (new, fresh) == (old, stamp) and not gap:
             return False
         cause = gap or (
-            layout.upset(old, stamp, table, self._empty) if stamp else "its last state is not known"
+            layout.upset(old, stamp, table, self._accounted) if stamp else "its last state is not known"
         )
         if cause or not stamp:
             self._tell(Unreadable(table.id, cause, new), new, table)
@@ -240,6 +245,10 @@ class Watcher:
             self.owners |= dict.fromkeys((stamp.oid, *map(int, stamp.leaves)), table)
         self.changed.add(table)
         self._packed = ""
+
+    def _accounted(self, leaf: Leaf) -> bool:
+        """Whether the log gives all rows of a new partition. An unseen transaction's went by unread."""
+        return (leaf.born_published and not self.unseen) or self._empty(leaf.quoted)
 
     def _missed_rows(self, table: Table) -> bool:
         return not all(self._empty(leaf.quoted) for leaf in table.leaves.values())
