@@ -1,4 +1,4 @@
-"""A throwaway Vitess cluster on loopback: etcd, vtgate, and a vttablet with a MySQL of its own per shard."""
+"""A throwaway Vitess cluster on loopback: etcd, vtctld, vtgate, and for each shard a vttablet and MySQL."""
 
 from __future__ import annotations
 
@@ -110,10 +110,10 @@ class VitessCluster:
             return list(cursor.fetchall())
 
     def control(self, *arguments: str) -> str:
-        """Run a command of `vtctldclient`, which here does vtctld's work itself."""
-        command = [str(self._programs / "vtctldclient"), "--server=internal", "--action-timeout=3m"]
+        """Run a command of `vtctldclient`."""
+        command = [str(self._programs / "vtctldclient"), f"--server={self._vtctld}", "--action-timeout=3m"]
         done = subprocess.run(
-            [*command, *self._topology, *arguments],
+            [*command, *arguments],
             capture_output=True,
             text=True,
             cwd=self.folder,
@@ -239,6 +239,10 @@ class VitessCluster:
             f"--topo-global-server-address={address}",
             "--topo-global-root=/vitess/global",
         )
+        web, grpc = process.free_ports(2)
+        flags = (f"--cell={CELL}", f"--port={web}", f"--grpc-port={grpc}", "--service-map=grpc-vtctld")
+        self._start("vtctld", *flags).wait_until(lambda: process.listening(grpc))
+        self._vtctld = f"{HOST}:{grpc}"
         self.control("AddCellInfo", f"--root=/vitess/{CELL}", f"--server-address={address}", CELL)
 
     def _start(self, program: str, *flags: str) -> Process:

@@ -12,7 +12,7 @@ from tailrace.sandbox import NotInstallable, conda
 
 VERSION = "0.24.4"  # Vitess 24.0.4
 
-_PROGRAMS = ("vtgate", "vttablet", "vtctldclient")
+_PROGRAMS = ("vtgate", "vttablet", "vtctld", "vtctldclient")
 _GO = "go1.21"  # the first that fetches the toolchain which a module asks for
 
 

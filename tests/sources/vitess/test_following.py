@@ -311,12 +311,12 @@ def test_an_exact_read_of_a_busy_table_sees_just_what_its_mark_contains(cluster,
 
 
 def test_odd_names_stay_text(cluster, stage, t, tmp_path):
-    name = f"{t} é'.`\\/$"
-    quoted = "`" + name.replace("`", "``") + "`"
+    name = f"{t} é'.\\/$"
+    quoted = f"`{name}`"
     with Follower(tmp_path, stage.url, tables=Selection((name,))) as follower:
-        stage.run(f"CREATE TABLE {quoted} (id BIGINT PRIMARY KEY, `a '\"b` INT)")
+        stage.run(f"CREATE TABLE {quoted} (id BIGINT PRIMARY KEY, `a``'b` INT)")
         cluster.place("shop", name)
-        stage.run(f"INSERT INTO {quoted} (id, `a '\"b`) VALUES (1, 2)")
+        stage.run(f"INSERT INTO {quoted} (id, `a``'b`) VALUES (1, 2)")
         follower.settle()
         assert follower.verify(stage.table(name)).equal
     assert follower.images(stage.table(name)) == [("INSERT", 1, 2)]

@@ -136,6 +136,6 @@ def test_a_refusal_says_what_to_change(urls, monkeypatch, use, url, message):
 @pytest.mark.parametrize("url", ["{static}", "{mysql}"], ids=["needs TLS", "the MySQL port"])
 def test_a_port_that_does_not_answer_as_grpc_is_named(urls, url):
     with pytest.raises(
-        Unavailable, match="does not answer as gRPC. Give vtgate's --grpc-port, with tls=true"
+        Unavailable, match=r"does not answer as gRPC\. Give vtgate's --grpc-port, with tls=true"
     ):
         VitessSource(SourceSpec("main", "vitess://" + url.format(**urls))).tables()

@@ -1,4 +1,4 @@
-"""The same rows through Vitess and straight from the shard's MySQL, by log and by read, are the same Arrow."""
+"""The same rows through Vitess and straight from the shard's MySQL, by log and by read, give equal Arrow."""
 
 import json
 import random

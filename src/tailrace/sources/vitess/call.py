@@ -104,7 +104,7 @@ class Call:
                 payload = payload[5:] if flags & _PRIORITY else payload
             self._block += payload
             if flags & _END_HEADERS:
-                self._take_headers({name: value for name, value in self._hpack.decode(self._block)})
+                self._take_headers({pair[0]: pair[1] for pair in self._hpack.decode(self._block)})
                 self._block = b""
 
     def _take_headers(self, headers: dict[str, str]) -> None:

@@ -57,9 +57,13 @@ class Keyspace:
         answers = self.ask(self.shards() if shards is None else shards, END)
         return {shard: position.union(*rows[0]) for shard, rows in answers.items()}
 
-    def executed(self, shards: Iterable[str]) -> dict[str, str]:
+    def executed(self, shards: Iterable[str], tablet_type: str = "primary") -> dict[str, str]:
         """What every new query sees."""
-        return {shard: position.union(*rows[0]) for shard, rows in self.ask(shards, EXECUTED).items()}
+        return {s: position.union(*rows[0]) for s, rows in self.ask(shards, EXECUTED, tablet_type).items()}
+
+    def now(self, shards: Iterable[str]) -> dict[str, str]:
+        """Where a new stream can start: a replica refuses a position that it has not reached."""
+        return self.executed(shards, self.gate.settings.tablet_type)
 
     def table_names(self) -> list[str]:
         names = {name for rows in self.ask(self.shards(), _TABLES).values() for (name,) in rows}

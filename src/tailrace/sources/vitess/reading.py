@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -21,7 +22,7 @@ from tailrace.sources.native.batches import Gatherer, TableBuilder
 from tailrace.sources.vitess import position
 from tailrace.sources.vitess.gate import SELECT, Refused, Session, literal
 from tailrace.sources.vitess.keyspace import END, EXECUTED, Keyspace
-from tailrace.sources.vitess.shape import Layout, Shape, has_labels, layout_of, row_reader
+from tailrace.sources.vitess.shape import Layout, Shape, has_labels, is_shard, layout_of, row_reader
 
 RANGE_BYTES = 64 << 20
 BATCH_BYTES = 16 << 20
@@ -121,6 +122,8 @@ def _snapshot(keyspace: Keyspace, table: TableId, shard: str, session: Session) 
 
 def _shape(keyspace: Keyspace, table: TableId, schema: Schema) -> Shape:
     shape = keyspace.shapes([table.name]).get(table.name)
+    if shape:  # a new vindex changes the key, but is no reason not to read
+        shape = replace(shape, placed_by=None if any(map(is_shard, schema.columns)) else ())
     if not shape or shape.schema(schema).columns != schema.columns:
         raise Unavailable(f"The definition of {table} changed while it was being read")
     if cause := shape.misfit(schema):

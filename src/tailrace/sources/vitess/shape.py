@@ -42,10 +42,9 @@ class Shape:
                     known, column
                 ):
                     columns[column.name] = column
-        for name, column in columns.items():
-            versions = [next((c for c in layout if c.name == name), None) for layout in layouts[1:]]
-            if len(layouts) > 1 and not all(c and not c.nullable for c in versions):
-                columns[name] = replace(column, nullable=True)
+        for layout in layouts if len(layouts) > 1 else ():
+            for name in columns.keys() - {column.name for column in layout if not column.nullable}:
+                columns[name] = replace(columns[name], nullable=True)
         key = [name for names in self.keys.values() for name in names] if all(self.keys.values()) else []
         if self.by_shard:
             name = SHARD.name

@@ -28,11 +28,11 @@ def first(keyspace: Keyspace, bookmark: Bookmark | None, start_at: str | None) -
         stored, same_scope = position.parse_start(start_at, keyspace.name), True
         stored = {s: gtids for s, gtids in stored.items() if any(position.overlap(s, now) for now in serving)}
     else:
-        return keyspace.executed(serving), ""
+        return keyspace.now(serving), ""
     # Shards that no longer serve are read to their end, where vtgate moves on to their heirs.
     kept = {shard: gtids for shard, gtids in stored.items() if same_scope or shard in serving}
     new = [shard for shard in serving if not any(position.overlap(shard, old) for old in kept)]
-    shards, gaps = {**kept, **keyspace.executed(new)}, []
+    shards, gaps = {**kept, **keyspace.now(new)}, []
     if new or kept != stored:
         gaps.append(f"the shards followed were {', '.join(stored) or 'none'} and are now {', '.join(shards)}")
     if keyspace.gate.settings.tablet_type == "primary":  # or vtgate would take 90 s to say so
@@ -46,7 +46,7 @@ def after_failure(keyspace: Keyspace, stored: Gtids, error: Refused) -> tuple[di
     """The same, if the stream failed because no tablet can go on from `stored`."""
     if deleted := _DELETED.search(error.text):
         serving = keyspace.shards()
-        new = keyspace.executed(shard for shard in serving if shard not in stored)
+        new = keyspace.now(shard for shard in serving if shard not in stored)
         gap = f"shard {deleted[1]} was deleted after a reshard, before its log was read to the end"
         return {shard: new.get(shard) or stored[shard] for shard in serving}, gap
     if _UNMERGED in error.text:
@@ -77,5 +77,5 @@ def _skip_gaps(keyspace: Keyspace, shards: dict[str, str], serving: list[str]) -
             gaps[shard] = (
                 f"shard {shard} purged its binary log past the stored position (binlog_expire_logs_seconds)"
             )
-    shards.update(keyspace.executed(gaps))
+    shards.update(keyspace.now(gaps))
     return list(gaps.values())
