@@ -178,7 +178,7 @@ def test_check_names_the_tables_that_cascades_reach(mysql, stage, account):
 def test_a_server_with_no_binary_log_and_no_tls(tap):
     with need(lambda: MySqlServer(settings={"skip_log_bin": None, "tls_version": ""})) as server:
         assert ["--log-bin" in finding.fix for finding in source(server.url()).check()] == [True]
-        with pytest.raises(TailraceError, match="keeps no binary log. Start mysqld with --log-bin"):
+        with pytest.raises(TailraceError, match=r"keeps no binary log\. Start mysqld with --log-bin"):
             tap(server.url())
         with pytest.raises(TailraceError, match="Set ssl-mode"):
             tap(server.url() + "?ssl-mode=required")

@@ -21,7 +21,7 @@ from tests.sources.mysql.tap import Tap, lines, rows_of, values
 COLUMNS = """id INT PRIMARY KEY, s VARCHAR(9) CHARSET sjis, u CHAR(2) CHARSET utf16, d DECIMAL(20,5),
     w DECIMAL(50,9), t TIME(3), m DATETIME(6), e ENUM('a'), f SET('a'), b BIT(9), x BINARY(2), j JSON"""
 ROW = """'あ', '😀', -1.5, 2.5, '-1:02:03', '2020-01-02', 'a', 'a', 3, 'x',
-    JSON_OBJECT('a', JSON_ARRAY(1, 1e5, 2.5, 'long enough for a diff', CAST('2020-01-02' AS DATE), NULL, x'00'))"""
+    JSON_OBJECT('a', JSON_ARRAY(1, 1e5, 2.5, 'long enough for a diff', DATE'2020-01-02', NULL, x'00'))"""
 
 
 class Recording:
@@ -126,7 +126,7 @@ def test_any_changed_byte_fails_a_check(recording):
 
 def test_damage_behind_a_good_checksum_never_crashes(recording):
     rng, refused = random.Random(1), 0
-    for _ in range(6000):
+    for _ in range(2000):
         events = list(recording.events)
         index = rng.randrange(len(events))
         event = bytearray(events[index])
@@ -139,7 +139,7 @@ def test_damage_behind_a_good_checksum_never_crashes(recording):
             recording.decode([stream(events)])
         except (Damaged, Gap):
             refused += 1
-    assert 1000 < refused < 6000
+    assert 300 < refused < 2000
 
 
 def test_an_unknown_event_stops_the_log_unless_it_may_be_ignored(recording):

@@ -112,7 +112,8 @@ def test_compressed_transactions(server, tap, small_steps):
 def test_partial_json_updates(server, tap):
     stage = stage_on(server)
     stage.create("t", "id INT PRIMARY KEY, a JSON, doc JSON, qty INT")
-    document = """JSON_OBJECT('pad', REPEAT('p', 900), 'n', 1, 'list', JSON_ARRAY(1, 2.50, 3e0), 'é "k', DATE'2020-01-02')"""
+    document = """JSON_OBJECT('pad', REPEAT('p', 900), 'n', 1,
+        'list', JSON_ARRAY(1, 2.50, 3e0), 'é "k', DATE'2020-01-02')"""
     stage.run(f"INSERT INTO t VALUES (1, '[1]', {document}, 0)")
     source = tap(stage.url)
     for change in (

@@ -97,16 +97,18 @@ def test_switching_gtids_on_and_off(spare, tap):
     source, idle = tap(stage.url), tap(stage.url)
     idle.stop()
     expected = insert(stage, 1)
+    story = source.story()
     set_gtids(spare, True)
     try:
         expected += insert(stage, 2)
-        story = source.story()
+        story += source.story()
         assert source.position["gtids"] == spare.run("SELECT @@gtid_executed")[0][0]
     finally:
         set_gtids(spare, False)
     source.stop()
     expected += insert(stage, 3)
-    assert story + source.story() == idle.story() == expected
+    assert story + source.story() == expected
+    assert idle.story() == [expected[0], *GAP]  # with GTIDs off, the server will not send the second
     assert source.position["gtids"] is None
 
 

@@ -36,7 +36,8 @@ def test_a_column_that_is_null_in_old_rows_needs_no_read(stage, source, late):
         source.stop()
     stage.run(
         "INSERT INTO t VALUES (1, 2, 3)",
-        "ALTER TABLE t ADD COLUMN `n,` INT DEFAULT NULL COMMENT 'NOT NULL' AFTER id, ADD (c TEXT, d DECIMAL(3, 1))",
+        "ALTER TABLE t ADD COLUMN `n,` INT DEFAULT NULL COMMENT 'NOT NULL' AFTER id, "
+        "ADD (c TEXT, d DECIMAL(3, 1))",
         "CREATE INDEX i ON t (a)",
         "INSERT INTO t (id, `n,`) VALUES (2, 9)",
     )

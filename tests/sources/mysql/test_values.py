@@ -104,8 +104,13 @@ EDGES = {
     "MEDIUMBLOB": {"x'FE'": b"\xfe"},
     "LONGBLOB": {"x'FF'": b"\xff"},
     r"ENUM('5','1','x,y','it''s','a\\b','','l\nf')": {
-        **{"'5'": "5", "'1'": "1", "'x,y'": "x,y", "'it''s'": "it's", r"'a\\b'": "a\\b"},
-        **{"'unknown'": "", r"'l\nf'": "l\nf"},
+        "'5'": "5",
+        "'1'": "1",
+        "'x,y'": "x,y",
+        "'it''s'": "it's",
+        r"'a\\b'": "a\\b",
+        "'unknown'": "",
+        r"'l\nf'": "l\nf",
     },
     "ENUM('é','ü') CHARSET latin1": {"'ü'": "ü"},
     "ENUM('😀','😁','?')": {"'😁'": "😁", "3": "?"},
@@ -126,7 +131,7 @@ VECTOR = {"VECTOR(3)": {"STRING_TO_VECTOR('[1,2]')": struct.pack("<2f", 1, 2)}}
 
 
 def both_ways(stage, tap, *writes):
-    """The rows of `t` in key order, which the log and a snapshot agree on to the bit, and the substitutions."""
+    """The rows of `t` in key order, the same to the bit from log and snapshot, and the substitutions."""
     source = tap(stage.url)
     stage.run(LAX, *writes)
     found = source.drain()
@@ -278,8 +283,8 @@ def test_invisible_generated_and_hidden_columns(server, tap):
     stage = stage_on(server)
     stage.run(
         "SET sql_generate_invisible_primary_key = ON",
-        """CREATE TABLE t (a INT, v INT AS (a + 1) VIRTUAL, s INT AS (a * 2) STORED, h INT INVISIBLE DEFAULT 7,
-        j JSON, KEY ((a + 5)), KEY ((CAST(j AS UNSIGNED ARRAY))), z INT)""",
+        """CREATE TABLE t (a INT, v INT AS (a + 1) VIRTUAL, s INT AS (a * 2) STORED,
+        h INT INVISIBLE DEFAULT 7, j JSON, KEY ((a + 5)), KEY ((CAST(j AS UNSIGNED ARRAY))), z INT)""",
     )
     rows, _ = both_ways(stage, tap, "INSERT INTO t (a, j, z) VALUES (3, '[1]', 9)")
     assert rows == [(1, 3, 4, 6, 7, "[1]", 9)]

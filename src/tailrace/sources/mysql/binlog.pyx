@@ -189,7 +189,7 @@ cdef class LogDecoder:
             self.progress.absorb(take_gtid_set(r))
         elif kind == INCIDENT:
             if not (self.progress.seen and self.state != BETWEEN):
-                self.listener.incident()
+                self.listener.lost("the server logged an incident: some changes are not in the log")
             if self.state == NUMBERED:
                 self.finish()
         elif not flags & MAY_IGNORE and kind not in (
@@ -241,7 +241,8 @@ cdef class LogDecoder:
         elif _starts(r, b"SAVEPOINT ", 10):
             self.out.savepoints[_savepoint(r, 10)] = self.out.gatherer.mark()
         elif _starts(r, b"ROLLBACK TO ", 12):
-            self.out.roll_back_to(_savepoint(r, 12))
+            if not self.out.roll_back_to(_savepoint(r, 12)) and not self.progress.seen:
+                self.listener.lost("a transaction was rolled back to a savepoint that is not in the log")
         elif _starts(r, b"XA ", 3):
             self.xa(take_bytes(&r, left(&r)).decode(errors="replace"))
         else:

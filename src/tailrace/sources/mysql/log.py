@@ -28,8 +28,7 @@ class MySqlLog:
     def __init__(self, address: Address, spec: SourceSpec, bookmark: Bookmark | None) -> None:
         self._control = Session(address)
         self._stream = Session(address)
-        catalog = Catalog(self._control, spec.tables)
-        self._tracker = Tracker(self._control, catalog, bookmark, snapshots=spec.snapshot != "never")
+        self._spec, self._bookmark = spec, bookmark
         try:
             try:
                 if bookmark:
@@ -45,21 +44,14 @@ class MySqlLog:
             raise
 
     def poll(self, timeout: float) -> Step:
-        deadline = time.monotonic() + timeout
-        decoder, behind = self._decoder, True
-        while not self._decode():
-            # A server that is catching up sends much faster than this; one that is silent has no more.
-            behind = self._stream.receive(decoder.window, deadline - time.monotonic())
-            if time.monotonic() >= deadline:
-                self._decode()
-                break
-        self._tracker.settle()
-        position = decoder.progress.place().to_json()
-        if unread := {name: tables for name, tables in self._tracker.prepared_xa.items() if tables}:
-            position["unread"] = unread
-        latest = decoder.progress.commit_time / 1e6
-        lag = max(0.0, time.time() - latest) if behind and latest and not decoder.idle else 0.0
-        return Step(decoder.out.take(STEP_BYTES // 2), position, lag)
+        try:
+            return self._step(self._follow(time.monotonic() + timeout))
+        except Gap as gap:
+            before = self._step(behind=True)
+            self._bookmark = self._tracker.bookmark(before.position)
+            self._open(visibility.now(self._control), str(gap))
+            after = self._step(behind=True)
+            return Step([*before.events, *after.events], after.position)
 
     def acknowledge(self, position: Position) -> None:
         """MySQL expires its log by age, whoever has read it."""
@@ -68,9 +60,30 @@ class MySqlLog:
         self._stream.close()
         self._control.close()
 
+    def _follow(self, deadline: float) -> bool:
+        """Decode until the deadline or a full step. False if the server had no more to send."""
+        while not self._decode():
+            behind = self._stream.receive(self._decoder.window, deadline - time.monotonic())
+            if time.monotonic() >= deadline:
+                self._decode()
+                return behind
+        return True
+
+    def _step(self, behind: bool) -> Step:
+        decoder = self._decoder
+        self._tracker.settle()
+        position = decoder.progress.place().to_json()
+        if unread := {name: tables for name, tables in self._tracker.prepared_xa.items() if tables}:
+            position["unread"] = unread
+        latest = decoder.progress.commit_time / 1e6
+        lag = max(0.0, time.time() - latest) if behind and latest and not decoder.idle else 0.0
+        return Step(decoder.out.take(STEP_BYTES // 2), position, lag)
+
     def _open(self, place: Place, gap: str | None = None) -> None:
         address, stream = self._stream.address, self._stream
         stream.close()
+        catalog = Catalog(self._control, self._spec.tables)
+        self._tracker = Tracker(self._control, catalog, self._bookmark, self._spec.snapshot != "never")
         self._decoder = self._tracker.start(place, gap)
         if stream.server != place.server or self._control.server != place.server:
             raise Unavailable(
@@ -99,6 +112,8 @@ class MySqlLog:
             with self._stream.errors():
                 return self._decoder.run(sys.maxsize if until_described else STEP_BYTES, until_described)
         except Refused as error:
+            if error.code == _CANNOT_SEND and "GTID_MODE" in error.cause:
+                raise Gap("the server will not send what it logged before gtid_mode was switched") from None
             if error.code == _CANNOT_SEND:  # a purge is found to be one when following again
                 raise Unavailable(error.cause, "If this goes on, see the server's error log.") from None
             raise

@@ -35,7 +35,7 @@ class _Check:
 
 
 class Tracker:
-    """The decoder's listener. What it knows outlives a gap in the log; what it has yet to check does not."""
+    """The decoder's listener."""
 
     def __init__(
         self, session: Session, catalog: Catalog, bookmark: Bookmark | None, snapshots: bool
@@ -81,6 +81,10 @@ class Tracker:
                 self._find(table, definition, mark)
         self.settle()
         return self._decoder
+
+    def bookmark(self, position: events.Position) -> Bookmark:
+        doubted, prepared = frozenset(self._doubted), frozenset(self.prepared_xa)
+        return Bookmark(position, self._schemas, self._former, doubted, prepared)
 
     def settle(self) -> None:
         """End the checks whose marks have been reached."""
@@ -133,8 +137,8 @@ class Tracker:
         if table in self._schemas:
             self._hold(table, cause)
 
-    def incident(self) -> None:
-        self._hold_all(self._schemas, "the server logged an incident: some changes are not in the log")
+    def lost(self, cause: str) -> None:
+        self._hold_all(self._schemas, cause)
 
     def prepared(self, name: str, unread: set[TableId]) -> None:
         self.prepared_xa[name] = [[table.database, table.name] for table in sorted(unread)]

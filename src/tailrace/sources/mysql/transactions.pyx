@@ -69,12 +69,14 @@ cdef class Transactions:
         return self.reset()
 
     cdef int roll_back_to(self, bytes savepoint) except -1:
-        # One that was set before the transaction's first write is not logged.
-        mark = self.savepoints.get(savepoint, 0)
+        """False if there is no such savepoint."""
+        if savepoint not in self.savepoints:
+            return False
+        mark = self.savepoints[savepoint]
         self.gatherer.roll_back(mark)
         if self.name is not None:
             self.emit(Aborted(self.name, mark))
-        return 0
+        return True
 
     cdef int prepare(self) except -1:
         self.fragment()
