@@ -145,7 +145,7 @@ def test_of_two_rivals_inside_their_transactions_one_writes(newest):
         eventually(lambda: newest.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)
     for rival in rivals:
         rival.join()
-    driver.assert_holds([("a",), ("b",)])
+    assert driver.rows() == [("a",), ("b",)]
 
 
 def test_leftovers_are_dropped_and_lost_staging_is_noticed(newest):

@@ -90,7 +90,7 @@ UPSETTING = {
         "ALTER TABLE t ADD n int; UPDATE t SET n = 1; ALTER TABLE t DROP n, ADD n int"
     ],
     "taken its name": [
-        "CREATE TABLE s (LIKE t INCLUDING ALL); INSERT INTO s (id) VALUES (7); DROP TABLE t;"
+        "CREATE TABLE s (LIKE t INCLUDING ALL); INSERT INTO s (id) VALUES (7); DROP TABLE t CASCADE;"
         "ALTER TABLE s RENAME TO t"
     ],
 }
@@ -204,7 +204,7 @@ def test_someone_elses_publication_is_watched_and_never_changed(newest, follow):
         copy.assert_followed()
         newest.run("TRUNCATE t1")
         copy.assert_repaired("may have been truncated")
-        newest.run(f"{alter} DROP TABLE t; INSERT INTO t VALUES (2); {alter} ADD TABLE t")
+        newest.run(f"{alter} DROP TABLE t CASCADE; INSERT INTO t VALUES (2); {alter} ADD TABLE t")
         copy.assert_repaired("published")
         for change, cause in {
             "SET TABLE t WHERE (id > 1)": "row filter",

@@ -311,6 +311,7 @@ def test_a_failover_slot_carries_on_unless_the_standby_was_behind(follow, behind
                 "primary_conninfo": link,
                 "primary_slot_name": "standby",
                 "hot_standby_feedback": "on",
+                "sync_replication_slots": "on",
                 "fsync": "off",
             },
         )
@@ -319,31 +320,35 @@ def test_a_failover_slot_carries_on_unless_the_standby_was_behind(follow, behind
         )
         (standby.data / "standby.signal").touch()
         process.hand_over(standby.data)
-        with standby, standby.connect(database.name) as syncer:
+        with standby:
+
+            def replayed():
+                end = database.value("SELECT pg_current_wal_flush_lsn()::text")
+                eventually(lambda: standby.run(f"SELECT pg_last_wal_replay_lsn() >= '{end}'")[0][0])
 
             def synced():
-                end = database.value("SELECT pg_current_wal_lsn()::text")
-                eventually(lambda: standby.run(f"SELECT pg_last_wal_replay_lsn() >= '{end}'")[0][0])
-                syncer.execute("SELECT pg_sync_replication_slots()")  # its copy is temporary until it is safe
-                return standby.run("SELECT 1 FROM pg_replication_slots WHERE NOT temporary")
+                """The standby keeps its copy once the slot has advanced past where it first saw it."""
+                database.run("SELECT pg_log_standby_snapshot()", "UPDATE t SET id = id")
+                copy.catch_up()
+                replayed()
+                wake = "SELECT pg_reload_conf()"
+                return standby.run(wake, "SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary")
 
             with (copy := follow(database)):
-                copy.settle()
                 database.run("INSERT INTO t VALUES (1)")
-                eventually(
-                    lambda: database.run("SELECT pg_log_standby_snapshot()") and (copy.held() or synced()), 30
-                )
+                copy.settle()
+                eventually(synced)
                 if behind:
                     standby.stop()
-                    database.run("INSERT INTO t VALUES (2)")
-                    copy.assert_followed()
+                database.run("INSERT INTO t VALUES (2)")
+                copy.assert_followed()
             if not behind:
                 database.run("INSERT INTO t VALUES (3)")
-                synced()
+                replayed()
             primary.kill()
             standby.stop()
             standby.port = primary.port  # as when a name moves to the new primary
-            standby.settings["primary_conninfo"] = ""
+            standby.settings = {"fsync": "off"}
             standby.start()
             standby.run("SELECT pg_promote()")
             database.server = standby
