@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -13,11 +14,15 @@ FORMATS = ("delta", "iceberg")
 
 
 def connect() -> duckdb.DuckDBPyConnection:
+    return _database().cursor().execute("SET enable_progress_bar = false")
+
+
+@cache  # loading the extensions takes seconds
+def _database() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     for name in "delta", "avro", "iceberg":
         import_extension(name, con=connection)
         connection.load_extension(name)
-    connection.execute("SET enable_progress_bar = false")
     return connection
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tailrace.journal import Journal
 from tailrace.journal.lease import Lease
+from tailrace.journal.requests import inbox
 from tailrace.journal.track import Track
 from tailrace.model.source import Partition
 from tailrace.model.spec import SourceSpec
@@ -30,6 +31,13 @@ class Feed:
 
     def connect(self) -> closing[Partition]:
         return closing(open_source(self.source).open(self.partition))
+
+    def is_copied(self) -> bool:
+        """Under `snapshot: only`, a partition is no longer followed once it has been read."""
+        if self.source.snapshot != "only" or any(r.repair for r in inbox(self.track).pending().values()):
+            return False
+        state = self.track.state()
+        return state.position is not None and not any(table.held for table in state.tables.values())
 
     def lease(self, duty: str) -> Lease:
         return Lease(self.track.journal.store, f"{duty} {self.track.name}")

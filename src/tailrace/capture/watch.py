@@ -9,7 +9,6 @@ from tailrace.capture.crew import Stopped
 from tailrace.capture.feed import Feed
 from tailrace.journal.records import State
 from tailrace.journal.requests import Request, inbox
-from tailrace.model.events import Position
 from tailrace.model.source import Partition
 
 _NUDGE_SECONDS = 0.5
@@ -33,11 +32,11 @@ class Watch:
             self.wait()
         return self.state()
 
-    def catch_up(self, partition: Partition, mark: Position | None = None) -> State:
-        """Wait until the journal holds all up to `mark`, by default the end of the source's log now."""
+    def catch_up(self, partition: Partition) -> State:
+        """Wait until the journal holds all that is in the source's log now."""
         # The answer shows a writer that has started, and so has told of new tables.
         state = self.ask(Request())
-        mark = partition.end() if mark is None else mark
+        mark = partition.end()
         nudged = 0.0
         while state.position is None or not partition.reached(state.position, mark):
             if time.monotonic() > nudged + _NUDGE_SECONDS:
@@ -53,3 +52,10 @@ class Watch:
             raise Stopped
         self.feed.lease("capture").check_patience()
         time.sleep(0.02)
+
+
+class StillWatch(Watch):
+    """Of a partition that is no longer followed: its source is compared with the journal as it stands."""
+
+    def catch_up(self, partition: Partition) -> State:
+        return self.state()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tailrace.capture.crew import Crew
 from tailrace.capture.feed import Feed
 from tailrace.capture.task import capture
-from tailrace.capture.watch import Watch
+from tailrace.capture.watch import StillWatch, Watch
 from tailrace.cli.output import count, report, say, show
 from tailrace.cli.setup import Setup
 from tailrace.journal.plans import Plans, Reload
@@ -40,14 +40,16 @@ def run(setup: Setup, once: bool) -> bool:
 
 
 def capture_only(setup: Setup, once: bool) -> bool:
-    with _until_interrupted(once), capturing(setup) as crew:
+    with _until_interrupted(once), Crew() as crew:
+        crew.start(partial(report, News(setup.journal, setup.feeds, ()), crew.stopped))
+        watches = {feed: _watch(crew, feed) for feed in setup.feeds}
         if not once:
             say("Capturing. Ctrl-C stops.")
             crew.wait()
         held = {}
-        for feed in setup.feeds:
+        for feed, watch in watches.items():
             with feed.connect() as partition:
-                tables = Watch(feed, crew.stopped).catch_up(partition).tables.values()
+                tables = watch.catch_up(partition).tables.values()
             held[feed] = [table.table for table in tables if table.status == "repair"]
             if unread := sum(table.status == "snapshot" for table in tables):
                 say(f"Changes are kept for {count(unread, 'table')} that 'tailrace run' has yet to read.")
@@ -79,8 +81,8 @@ def repair(setup: Setup, patterns: Sequence[str]) -> bool:
 def verify(setup: Setup, patterns: Sequence[str]) -> bool:
     _choose(setup, patterns)  # a mistyped name should not wait for Spark
     unequal, total = set(), 0
-    with _spark(setup, 0) as spark, capturing(setup, quiet=True) as crew:
-        watches = {feed: Watch(feed, crew.stopped) for feed in setup.feeds}
+    with _spark(setup, 0) as spark, Crew() as crew:
+        watches = {feed: _watch(crew, feed) for feed in setup.feeds}
         for feed, watch in watches.items():  # to learn of new tables
             with feed.connect() as partition:
                 watch.catch_up(partition)
@@ -102,15 +104,12 @@ def verify(setup: Setup, patterns: Sequence[str]) -> bool:
     return not unequal
 
 
-@contextmanager
-def capturing(setup: Setup, *, quiet: bool = False) -> Iterator[Crew]:
-    """Capture in this process, unless another instance does."""
-    with Crew() as crew:
-        if not quiet:
-            crew.start(partial(report, News(setup.journal, setup.feeds, ()), crew.stopped))
-        for feed in setup.feeds:
-            crew.start(partial(capture, feed, crew.stopped))
-        yield crew
+def _watch(crew: Crew, feed: Feed) -> Watch:
+    """Capture in this process, unless another instance does or the partition is no longer followed."""
+    if feed.is_copied():
+        return StillWatch(feed, crew.stopped)
+    crew.start(partial(capture, feed, crew.stopped))
+    return Watch(feed, crew.stopped)
 
 
 @contextmanager

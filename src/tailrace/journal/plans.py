@@ -73,6 +73,8 @@ class Plans:
         ends = {name: self._extend(name, last.end.get(name, 0)) for name in tracks}
         if not reloads and all(end == self._quiet[name] for name, end in ends.items()):
             return last
+        for name in tracks:  # a segment is seen just before it is durable, and a plan must not outlive one
+            self._store.sync(Track(self._journal, name).path("segments"))
         plan = Plan(last.number + 1, last.end, last.end | ends, tuple(dict.fromkeys(reloads.values())))
         self._store.create(self._name(plan.number, "json"), [codec.dump(plan)])
         # A rival may have won the name, or have gone so far that the name was free again.

@@ -72,6 +72,11 @@ class Store:
             else:
                 path.unlink()
 
+    def sync(self, folder: str) -> None:
+        """Make durable the names that others have created in a folder."""
+        with suppress(FileNotFoundError), self._explained():
+            _sync(self.root / folder)
+
     def sweep(self) -> None:
         """Remove the drafts that killed writers left."""
         for name in self.names(_TEMPORARY):

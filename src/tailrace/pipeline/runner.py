@@ -15,7 +15,6 @@ from tailrace.journal import Journal
 from tailrace.journal.duty import pause
 from tailrace.journal.lease import Lease
 from tailrace.journal.plans import Plans
-from tailrace.journal.requests import inbox
 from tailrace.model.errors import Unavailable
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
@@ -45,7 +44,7 @@ class Run:
     def start(self) -> None:
         self._crew.start(self._cancel_when_stopped)
         for feed in self._feeds:
-            if _is_copied(feed):
+            if feed.is_copied():
                 self._finished.add(feed)
                 continue
             self._crew.start(partial(self._capture, feed))
@@ -125,14 +124,6 @@ class Run:
             pass  # a lost executor: it is submitted again
         finally:
             job.stop()
-
-
-def _is_copied(feed: Feed) -> bool:
-    """Under `snapshot: only`, a partition is left alone once it has been read."""
-    if feed.source.snapshot != "only" or inbox(feed.track).pending():
-        return False
-    state = feed.track.state()
-    return state.position is not None and not any(table.held for table in state.tables.values())
 
 
 def _capture_task(feed: Feed, permit: str) -> None:

@@ -96,7 +96,7 @@ class PostgresServer:
         if not self.data.exists():
             self._copy_template()
         settings = {**_SETTINGS, "port": self.port, **self.settings}
-        command = [self.prefix / "bin/postgres", "-D", self.data]
+        command = [str(self.prefix / "bin/postgres"), "-D", str(self.data)]
         self._process = Process(
             [*command, *(f"--{name}={value}" for name, value in settings.items())],
             self._scratch_folder() / "postgres.log",

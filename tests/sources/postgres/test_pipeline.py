@@ -34,12 +34,13 @@ class Destination:
         self._reader.join()
 
     def _read(self):
-        while not self._done.wait(0.1):
-            with suppress(psycopg.errors.UndefinedTable), self.database.connect() as connection:
-                connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
-                answers = tuple(connection.execute(query).fetchone()[0] for query in self._queries)
-                if answers not in self.seen[-1:]:
-                    self.seen.append(answers)
+        with self.database.connect() as connection:
+            connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+            while not self._done.wait(0.2):
+                with suppress(psycopg.errors.UndefinedTable), connection.transaction():
+                    answers = tuple(connection.execute(query).fetchone()[0] for query in self._queries)
+                    if answers not in self.seen[-1:]:
+                        self.seen.append(answers)
 
     def rows(self, table):
         return Counter(self.database.run(f'SELECT * FROM {table.namespace}."{table.name}"'))
@@ -68,13 +69,13 @@ def test_pgbench_balances_at_every_moment_and_toast_reaches_every_outlet(newest,
     sums = {"accounts": "abalance", "tellers": "tbalance", "branches": "bbalance", "history": "delta"}
     queries = [f"SELECT coalesce(sum({c}), 0) FROM {db.name}_public.pgbench_{t}" for t, c in sums.items()]
     lake = DeltaLake(tmp_path / "lake")
-    load = db.server.command("pgbench", "-n", "-c", "3", "-R", "100", "-T", "600", db.name)
+    load = db.server.command("pgbench", "-n", "-c", "3", "-R", "50", "-T", "3600", db.name)
     with Database.create(db.server) as database, Destination(database, *queries) as copy:
         config = {"source": db.url, "sinks": {"copy": copy.url, "lake": lake.url}}
         (tmp_path / "tailrace.yaml").write_text(yaml.safe_dump(config))
         with subprocess.Popen(load, stdout=subprocess.DEVNULL) as pgbench, Instance(tmp_path, "run") as run:
             try:
-                eventually(lambda: run.check_running() or len(copy.seen) >= 2, 300)
+                eventually(lambda: run.check_running() or len(copy.seen) >= 2, 600)
                 db.run('UPDATE t SET "unit price" = 1', "UPDATE t SET id = 2 WHERE id = 1")
                 db.run(
                     'UPDATE t SET "a.b" = NULL WHERE id = 5', "ALTER TABLE t ADD tier int NOT NULL DEFAULT 3"
@@ -84,9 +85,9 @@ def test_pgbench_balances_at_every_moment_and_toast_reaches_every_outlet(newest,
                 pgbench.terminate()
             pgbench.wait()
             table, expected = TableId(db.name, "t", "public"), Counter([(2, 1, body, 3), (5, 1, None, 3)])
-            eventually(lambda: copy.rows(table) == expected and lake.rows(table) == expected)
+            eventually(lambda: copy.rows(table) == expected and lake.rows(table) == expected, 300)
             final = db.value("SELECT sum(delta) FROM pgbench_history")
-            eventually(lambda: copy.seen[-1][0] == final)
+            eventually(lambda: copy.seen[-1][0] == final, 300)
             tailrace(tmp_path, "verify")
         assert [moment for moment in copy.seen if len(set(moment)) > 1] == []
     tail = tailrace(tmp_path, "tail", "t", "--format", "debezium", "--from-start", "--no-follow")

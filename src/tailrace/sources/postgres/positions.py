@@ -25,7 +25,7 @@ def format_lsn(lsn: int) -> str:
 
 def settled(position: Position) -> int:
     """The LSN up to which changes to the catalog have been reported too."""
-    return parse_lsn(position.get("settled", position["lsn"]))
+    return parse_lsn(position.get("settled") or position["lsn"])
 
 
 def reached(position: Position, mark: Position) -> bool:

@@ -112,7 +112,6 @@ def forked(stream: Session, timeline: int, ours: int, lsn: int) -> str:
         return ""
     history = stream.query(f"TIMELINE_HISTORY {timeline}")[0][1] if timeline > ours else ""
     for line in history.splitlines():
-        parent, fork, *_ = [*line.split(), "", ""]
-        if parent == str(ours) and parse_lsn(fork) >= lsn:
+        if line.startswith(f"{ours}\t") and parse_lsn(line.split()[1]) >= lsn:
             return ""
     return f"the server was promoted or restored from before {format_lsn(lsn)}, which had already been read"
