@@ -101,6 +101,9 @@ class Scribe:
                     self._update(table, schema=self._save(schema))
                 if table in self._tables and (schema is not None or self._tables[table].status != "gone"):
                     self._hold(table, cause)
+            case events.Stale(table, cause):
+                if table in self._tables and self._tables[table].status != "gone":
+                    self._update(table, stale=cause, stale_at=self._writer.next)
             case events.Doubted(table, cause):
                 state = self._tables[table]
                 if state.status == "live":

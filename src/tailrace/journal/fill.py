@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tailrace.journal.records import Piece
 from tailrace.journal.requests import Request, inbox
 from tailrace.journal.track import Track
-from tailrace.model.changes import Op
+from tailrace.model.changes import Op, initial
 from tailrace.model.fold import number_distinct, values_of
 from tailrace.model.schema import Column, Schema, TableId
 
@@ -76,7 +76,7 @@ def fill(
     searches = []
     for column in schema.columns:
         if len(rows := np.flatnonzero(lineage.absent(column) & needed)):
-            searches.append(_Search(column, rows, lineage.keys.take(rows)))
+            searches.append(_Search(schema, column, rows, lineage.keys.take(rows)))
             searches[-1].follow(lineage, np.arange(len(rows)), rows)
     for piece in earlier:
         still_open = [search for search in searches if len(search.rows)]
@@ -121,9 +121,9 @@ class _Lineage:
             origin = further
         return origin
 
-    def values(self, column: Column, rows: Indexes) -> pa.Array:
+    def values(self, schema: Schema, column: Column, rows: Indexes) -> pa.Array:
         if column.id not in self._positions:  # added later
-            return pa.nulls(len(rows), column.arrow)
+            return initial(schema, column, len(rows))
         return self.changes[column.field].take(rows).combine_chunks()
 
 
@@ -131,6 +131,7 @@ class _Lineage:
 class _Search:
     """One column's open cells, and the key that each cell's row had at the point reached."""
 
+    schema: Schema
     column: Column
     rows: Indexes
     keys: pa.Array
@@ -140,7 +141,8 @@ class _Search:
         """Trace `cells` back from `images` of a batch, to a value or to the key under which to look on."""
         origins = lineage.origins(self.column)[images]
         has_value = ~lineage.absent(self.column)[origins]
-        self.found.append((self.rows[cells[has_value]], lineage.values(self.column, origins[has_value])))
+        values = lineage.values(self.schema, self.column, origins[has_value])
+        self.found.append((self.rows[cells[has_value]], values))
         others = np.setdiff1d(np.arange(len(self.rows)), cells, assume_unique=True)
         self.rows = np.concatenate([self.rows[others], self.rows[cells[~has_value]]])
         self.keys = pa.concat_arrays([self.keys.take(others), lineage.keys.take(origins[~has_value])])

@@ -92,6 +92,8 @@ class TableState:
     next_number: int = 0
     delivered: bool = False  # whether any piece was, even an empty one
     substituted: int = 0
+    stale: str = ""  # why rows may have changed unlogged
+    stale_at: int = 0  # the last segment that said so
 
     @property
     def held(self) -> bool:

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import pyarrow as pa
 
-from tailrace.model.schema import Schema
+from tailrace.model.schema import Column, Schema
 
 
 class Op(IntEnum):
@@ -47,13 +47,21 @@ def batch_schema(schema: Schema) -> pa.Schema:
 
 
 def conform(changes: pa.Table, schema: Schema) -> pa.Table:
-    """Complete images of any version of a table under `schema`: columns match by id, new ones are NULL."""
+    """Complete images of any version of a table under `schema`: columns match by id."""
     target = batch_schema(schema)
     if changes.schema.equals(target):
         return changes
     have = set(changes.column_names)
-    columns = [changes[f.name] if f.name in have else pa.nulls(len(changes), f.type) for f in target]
-    return pa.Table.from_arrays(columns, schema=target)
+    columns = [
+        changes[c.field] if c.field in have else initial(schema, c, len(changes)) for c in schema.columns
+    ]
+    return pa.Table.from_arrays([*(changes[f.name] for f in META), *columns], schema=target)
+
+
+def initial(schema: Schema, column: Column, count: int) -> pa.Array:
+    """A column's values in rows from before it was added."""
+    value = schema.initial_value(column)
+    return pa.repeat(value, count) if value.is_valid else pa.nulls(count, column.arrow)
 
 
 def as_changes(rows: pa.Table, schema: Schema, op: Op = Op.READ) -> pa.Table:

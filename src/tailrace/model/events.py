@@ -81,7 +81,7 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class Altered:
-    """The schema from here on. Old rows keep their values by column id, and are NULL in new columns.
+    """The schema from here on. Old rows keep their values by column id; new columns have `initial` ones.
 
     The key and the type of each id stay. Any other change is `Unreadable`.
     """
@@ -101,6 +101,18 @@ class Unreadable:
     table: TableId
     cause: str
     schema: Schema | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stale:
+    """Rows may have changed unlogged, as by a foreign key's cascade. What the log does give is still right.
+
+    The table stays live, and is compared with the source now and then. Give this in each step in which it
+    may have happened, no earlier than the step with that transaction's commit.
+    """
+
+    table: TableId
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +155,7 @@ Event: TypeAlias = (
     | Found
     | Altered
     | Unreadable
+    | Stale
     | Doubted
     | Confirmed
     | Gone

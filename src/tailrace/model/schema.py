@@ -77,6 +77,8 @@ class Schema:
     columns: tuple[Column, ...]
     key: tuple[int, ...]  # column ids; empty for a table that is a multiset of rows
     last_id: int  # the highest id that the table ever used, so that none is given twice
+    # By column id, the value of rows from before that column was added, as text. NULL if not named here.
+    initial: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def of(cls, columns: Sequence[Column], key: Sequence[str], previous: Schema | None = None) -> Schema:
@@ -93,7 +95,21 @@ class Schema:
                 column = replace(column, id=known)
             numbered.append(column)
         ids = {c.name: c.id for c in numbered}
-        return cls(tuple(numbered), tuple(ids[name] for name in key), last_id)
+        initial = tuple(pair for pair in previous.initial if pair[0] in ids.values()) if previous else ()
+        return cls(tuple(numbered), tuple(ids[name] for name in key), last_id, initial)
+
+    def with_initial(self, column: Column, value: pa.Scalar) -> Schema:
+        """Older rows have `value` in the added `column`, which is no list."""
+        if not value.is_valid:
+            return self
+        text = value.as_py().hex() if column.type == "binary" else value.cast(pa.string()).as_py()
+        return replace(self, initial=tuple(sorted((dict(self.initial) | {column.id: text}).items())))
+
+    def initial_value(self, column: Column) -> pa.Scalar:
+        text = dict(self.initial).get(column.id)
+        if text is None or column.type == "binary":
+            return pa.scalar(None if text is None else bytes.fromhex(text), column.arrow)
+        return pa.scalar(text).cast(column.arrow)
 
     @cached_property
     def id(self) -> str:
@@ -116,4 +132,4 @@ class Schema:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Schema:
         columns = (Column(**{**c, "details": tuple(map(tuple, c["details"]))}) for c in data["columns"])
-        return cls(tuple(columns), tuple(data["key"]), data["last_id"])
+        return cls(tuple(columns), tuple(data["key"]), data["last_id"], tuple(map(tuple, data["initial"])))

@@ -9,7 +9,9 @@ from __future__ import annotations
 import ssl
 import struct
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
 import hpack
@@ -104,7 +106,8 @@ class Call:
                 payload = payload[5:] if flags & _PRIORITY else payload
             self._block += payload
             if flags & _END_HEADERS:
-                self._take_headers({pair[0]: pair[1] for pair in self._hpack.decode(self._block)})
+                pairs: Iterable[Any] = self._hpack.decode(self._block)  # its annotation varies by release
+                self._take_headers(dict(pairs))
                 self._block = b""
 
     def _take_headers(self, headers: dict[str, str]) -> None:
