@@ -17,7 +17,9 @@ from tailrace.journal.requests import Request
 from tailrace.model.changes import Op, as_rows, batch_schema, conform
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.fold import content
-from tailrace.model.spec import SourceSpec
+from tailrace.model.spec import Reads, SourceSpec
+from tailrace.reconcile.cluster import _run_each
+from tailrace.reconcile.patrol import check, is_stale
 from tailrace.reconcile.repair import repair
 from tailrace.reconcile.verify import verify_source
 
@@ -31,6 +33,9 @@ class InProcess:
     def map(self, label, tasks):
         results = []
         for task in tasks:
+            if getattr(task.run, "func", None) is _run_each:
+                results.append(self.map(label, *task.run.args))
+                continue
             self.between(label)
             try:
                 results.append(pickle.loads(pickle.dumps(task.run))())
@@ -51,6 +56,7 @@ class Follower:
 
     def __init__(self, folder, url, **settings):
         self.journal = Journal.open(folder, create=True)
+        settings.setdefault("reads", Reads(parallel=1))  # so that `between` gives the same history each time
         self.spec = SourceSpec("main", url, owner=self.journal.id, **settings)
         self.feed = Feed.all(self.journal, [self.spec])[0]
         self.track = self.feed.track
@@ -87,6 +93,12 @@ class Follower:
                 if not isinstance(error, Unavailable):
                     raise error
         raise AssertionError(f"still held: {held}")
+
+    def mend_stale(self):
+        """As the patrol does, while the tables stay live."""
+        stale = [table for table, state in self.catch_up().items() if is_stale(self.feed, state)]
+        assert check(self.cluster, self.watch, (), stale) == {}
+        return stale
 
     def repair(self, *tables):
         self.watch.ask(Request(repair=tables))

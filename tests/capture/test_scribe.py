@@ -74,14 +74,14 @@ def test_a_held_table_waits_while_others_flow(track, scribe):
     assert (state.status, state.cause) == ("repair", "why")
     through = track.head()
     scribe.write(step(insert(3)))
-    resume = Resume(TABLE, state.epoch, through, (Group((Piece(TABLE, SCHEMA.id),)),))
+    resume = Resume(TABLE, state.epoch, through, through, (Group((Piece(TABLE, SCHEMA.id),)),))
     scribe.write(step(insert(4)), [Request(resume=(resume,))] * 2)
     assert delivered(track) == [(0, 1), (2, 3), (4, 4)]
 
 
 def test_a_resume_is_refused_if_the_table_was_disturbed_since(track, scribe):
     scribe.write(step(events.Unreadable(TABLE, "once")))
-    resume = Resume(TABLE, track.state().tables[TABLE].epoch, track.head(), ())
+    resume = Resume(TABLE, track.state().tables[TABLE].epoch, track.head(), track.head(), ())
     scribe.write(step(events.Unreadable(TABLE, "twice")), [Request(resume=(resume,))])
     assert track.state().tables[TABLE].held
 

@@ -15,6 +15,7 @@ def isolated(tmp_path, monkeypatch):
     others = {k: v for k, v in os.environ.items() if not k.startswith(("TAILRACE_SOURCE", "TAILRACE_SINK"))}
     with mock.patch.dict(os.environ, others, clear=True):
         yield
+        monkeypatch.undo()  # here, or it would put back the secrets that a test deleted
 
 
 @pytest.fixture

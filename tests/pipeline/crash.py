@@ -107,12 +107,22 @@ def crash_test(stage, folder, destinations, *, rivals=True):
     tailrace(folder, "run", "--once")
     for destination in destinations.values():
         for name in ("accounts", "transfers"):
-            assert destination.rows(stage.table(name)) == Counter(stage.run(f"SELECT * FROM {name}"))
+            assert destination.rows(stage.table(name)) == _all_rows(stage, name)
         if stage.atomic:
             totals = destination.totals(stage.table("accounts"))
             assert len(totals) > 3
             assert set(totals) == {bank.total}
     assert "Traceback" not in instance.output()
+
+
+def _all_rows(stage, name):
+    """A page at a time, for Vitess refuses a large result."""
+    rows = []
+    while page := stage.run(
+        f"SELECT * FROM {name} WHERE id > {rows[-1][0] if rows else 0} ORDER BY id LIMIT 5000"
+    ):
+        rows += page
+    return Counter(rows)
 
 
 def _kill_capture_task(journal, instance):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, assert_never
 
 import numpy as np
 from pyroaring import BitMap
 
+from tailrace.journal.patch import rebase
 from tailrace.journal.records import FORMAT, Footer, Group, Piece, Status, TableState
-from tailrace.journal.requests import Request, Resume
+from tailrace.journal.requests import Patch, Request, Resume
 from tailrace.journal.segment import from_ipc
 from tailrace.journal.track import Track
 from tailrace.journal.writer import Writer
@@ -44,7 +45,7 @@ class Scribe:
             prepared=frozenset(self.state.prepared),
         )
 
-    def write(self, step: events.Step, requests: Iterable[Request] = ()) -> None:
+    def write(self, step: events.Step, requests: Collection[Request] = ()) -> None:
         """Commit one segment."""
         self._body = self._writer.body()
         self._tables = ChainMap[TableId, TableState]({}, self.state.tables)
@@ -52,6 +53,8 @@ class Scribe:
         self._prepared: dict[str, tuple[Group, ...]] = {}
         self._settled: list[str] = []
         self._notices: list[str] = []
+        for patch in (patch for request in requests for patch in request.patch):
+            self._patch(patch)  # first, so that all the changes before it are in the track
         for event in step.events:
             self._take(event)
         for request in requests:
@@ -130,7 +133,32 @@ class Scribe:
         valid = [resume for resume in request.resume if self._accepts(resume)]
         for resume in valid:
             self._count_substituted(resume.table, resume.substituted)
+            self._update(resume.table, read_time=time.time())
+            self._freshen(resume.table, resume.start)
         self._release({resume.table: (resume.through, resume.groups) for resume in valid})
+
+    def _patch(self, patch: Patch) -> None:
+        table, state = patch.table, self._tables[patch.table]
+        if state.status != "live" or state.epoch != patch.epoch:
+            return
+        patch = rebase(self._track, patch, self.state.sequence)
+        if patch.void:
+            self._hold(table, "it differs from its source in rows that are still changing")
+            return
+        self._freshen(table, patch.start)
+        if patch.scheduled:
+            self._update(table, read_time=time.time())
+        if patch.pieces:
+            # To another reader, these images would pass for the log's word on their rows.
+            self._begin_epoch(table, "live")
+            for piece in patch.pieces:
+                self._add(Group((piece,)))
+            images = sum(piece.rows for piece in patch.pieces)
+            self._notices.append(f"{table} differed from its source, and was mended. Row images: {images:,}.")
+
+    def _freshen(self, table: TableId, seen: int) -> None:
+        if self._tables[table].stale and self._tables[table].stale_at <= seen:
+            self._update(table, stale="", stale_at=0)
 
     def _accepts(self, resume: Resume) -> bool:
         state = self._tables[resume.table]
@@ -141,6 +169,7 @@ class Scribe:
         self._update(table, schema=schema)
         if empty or not (self._snapshots or known.delivered):
             self._begin_epoch(table, "live")
+            self._update(table, read_time=time.time())
             piece = Piece(table, schema, rows=1, truncate=True) if known.delivered else Piece(table, schema)
             self._add(Group((piece,)))
         elif known.delivered:
@@ -187,8 +216,10 @@ class Scribe:
         for piece in group.pieces:
             state = self._tables[piece.table]
             if state.status == "live":
+                previous = "" if state.delivered == piece.schema else state.delivered
+                piece = replace(piece, previous=previous, first=not state.delivered)
                 piece = replace(piece, number=state.next_number, withheld=None)
-                self._update(piece.table, next_number=piece.end, delivered=True)
+                self._update(piece.table, next_number=piece.end, delivered=piece.schema)
             else:
                 piece = replace(piece, number=None, withheld=state.epoch)
             pieces.append(piece)

@@ -17,7 +17,7 @@ _NUDGE_SECONDS = 0.5
 class Watch:
     def __init__(self, feed: Feed, stopped: Callable[[], bool]) -> None:
         self.feed = feed
-        self._stopped = stopped
+        self.stopped = stopped
         self._inbox = inbox(feed.track)
         self._state = feed.track.state()
 
@@ -48,7 +48,7 @@ class Watch:
         return state
 
     def wait(self) -> None:
-        if self._stopped():
+        if self.stopped():
             raise Stopped
         self.feed.lease("capture").check_patience()
         time.sleep(0.02)

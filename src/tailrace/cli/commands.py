@@ -104,13 +104,17 @@ def status(
 
 @app.command()
 def verify(
-    words: Tables = None, config: File = None, journal: JournalFolder = None, master: Master = None
+    words: Tables = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    master: Master = None,
+    mend: Annotated[bool, typer.Option("--repair", help="Mend the tables that differ.")] = False,
 ) -> None:
     """Compare every value in source, journal and sinks, and list the keys that differ."""
     arguments = Arguments(words or (), config, journal, master=master)
     setup = resume(arguments)
     checking.reach(setup.config.sources)
-    _exit(running.verify(setup, arguments.patterns))
+    _exit(running.verify(setup, arguments.patterns, mend))
 
 
 @app.command()
@@ -124,6 +128,15 @@ def repair(
     setup = resume(arguments)
     checking.reach(setup.config.sources)
     _exit(running.repair(setup, arguments.patterns))
+
+
+@app.command("resume")
+def resume_held(words: Tables = None, config: File = None, journal: JournalFolder = None) -> None:
+    """Accept the new schema of tables that a sink's policy holds."""
+    arguments = Arguments(words or (), config, journal)
+    if not arguments.patterns:
+        raise ConfigError("No table is named", "Name those to resume, or '*' for all.")
+    running.resume_held(resume(arguments), arguments.patterns)
 
 
 @app.command()
@@ -154,7 +167,7 @@ def drop(urls: Urls = None, config: File = None, journal: JournalFolder = None) 
 
 @app.command()
 def demo(
-    source: Annotated[str, typer.Option(help="mysql, vitess or postgres.")] = "mysql",
+    source: Annotated[str, typer.Option(help="mysql, mariadb, vitess or postgres.")] = "mysql",
     folder: Annotated[Path, typer.Option(help="Where to leave the journal and the lake.")] = Path(
         "tailrace-demo"
     ),

@@ -35,6 +35,7 @@ def status(setup: Setup, as_json: bool) -> bool:
         behind = f"{count(sink.behind, 'row image')} behind" if sink.behind else "up to date"
         activity = _activity(sink.running, sink.error)
         show(f"sink {sink.name} ({sink.url}): {activity}, batch {sink.plan}, {behind}")
+        show_columns([_sink_table_row(table) for table in sink.tables], "  ")
     return now.healthy
 
 
@@ -69,9 +70,17 @@ def _activity(running: bool, error: str) -> str:
 
 def _table_row(table: observed.TableStatus) -> list[str]:
     state = table.state if table.state in ("live", "gone") else f"held ({table.state})"
-    notes = [f"{table.cause.rstrip('.')}." if table.cause else "", table.remedy]
+    state, cause = (f"{state} (stale)", table.stale) if table.stale else (state, table.cause)
+    notes = [f"{cause.rstrip('.')}." if cause else "", table.remedy]
     if table.read is not None:
         notes.append(f"{table.read:.0%} read.")
     if table.substituted:
         notes.append(f"{count(table.substituted, 'value')} substituted.")
     return [table.name, state, count(table.images, "row image"), " ".join(filter(None, notes))]
+
+
+def _sink_table_row(table: observed.SinkTableStatus) -> list[str]:
+    notes = [f"{table.cause}. {table.remedy}"] if table.cause else []
+    if table.substituted:
+        notes.append(f"{count(table.substituted, 'value')} substituted.")
+    return [table.name, "held" if table.cause else "live", " ".join(notes)]

@@ -1,9 +1,10 @@
-"""The commands that move data: `run`, `capture`, `repair` and `verify`."""
+"""The commands that move data: `run`, `capture`, `repair`, `resume` and `verify`."""
 
 from __future__ import annotations
 
+import shlex
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,23 +18,30 @@ from tailrace.cli.setup import Setup
 from tailrace.journal.plans import Plans, Reload
 from tailrace.journal.requests import Request, inbox
 from tailrace.journal.select import find_tables
+from tailrace.model.errors import ConfigError
 from tailrace.model.schema import TableId
 from tailrace.observe.news import News
 from tailrace.observe.status import remedy
 from tailrace.reconcile.mender import setbacks
 from tailrace.reconcile.verdict import Verdict
-from tailrace.reconcile.verify import verify_sink, verify_source
+from tailrace.reconcile.verify import refill_damaged, verify_sink, verify_source
 
 if TYPE_CHECKING:
     from tailrace.pipeline.jobs import Spark
     from tailrace.pipeline.runner import Run
 
+_Tables = dict[Feed, list[TableId]]
+_Results = dict[Feed, dict[TableId, dict[str, Verdict]]]  # by the two sides compared
+_SOURCE = "source and journal"
+
 
 def run(setup: Setup, once: bool) -> bool:
     with _until_interrupted(once):
-        with _pipeline(setup) as (_, pipeline):
+        with _spark(setup, len(setup.feeds)) as spark, _pipeline(setup, spark) as pipeline:
             held = pipeline.drain() if once else pipeline.follow()
-        sound = _none_held(held)
+        for error in pipeline.unchecked:
+            say(str(error))
+        sound = _none_held(held) and not pipeline.unchecked and not _held_by_sinks(setup)
         say("Up to date." if sound else "The other tables are up to date.")
         return sound
     return True
@@ -59,49 +67,90 @@ def capture_only(setup: Setup, once: bool) -> bool:
 
 def repair(setup: Setup, patterns: Sequence[str]) -> bool:
     chosen = _choose(setup, patterns)
-    for feed, tables in chosen.items():
-        inbox(feed.track).send(Request(repair=tuple(tables)))
-    with _pipeline(setup) as (spark, pipeline):
-        held = pipeline.drain()
-        for sink in setup.config.sinks:
-            for feed, tables in chosen.items():
-                for table, verdict in verify_sink(spark, feed.track, sink, tables).items():
-                    if not verdict.equal:
-                        say(f"{table} differs in sink {sink.name}, and is filled again from the journal.")
-                        Plans(setup.journal, sink.name).reloads.send(Reload(feed.track.name, table))
-        pipeline.drain()
-    sound = _none_held(
-        {feed: [t for t in held.get(feed, ()) if t in tables] for feed, tables in chosen.items()}
-    )
-    if sound:
-        show(f"Repaired {count(sum(map(len, chosen.values())), 'table')}.")
-    return sound
+    with _spark(setup, len(setup.feeds)) as spark:
+        return _repair(setup, spark, chosen, chosen)
 
 
-def verify(setup: Setup, patterns: Sequence[str]) -> bool:
+def resume_held(setup: Setup, patterns: Sequence[str]) -> None:
+    chosen = {
+        (feed.track.name, table) for feed, tables in _choose(setup, patterns).items() for table in tables
+    }
+    resumed = 0
+    for sink in setup.config.sinks:
+        plans = Plans(setup.journal, sink.name)
+        for (track, table), cause in plans.held().items():
+            if (track, table) in chosen:
+                plans.reloads.send(Reload(track, table, accept=True))
+                show(f"{table} goes on with the next batch of sink {sink.name}. Accepted: {cause}.")
+                resumed += 1
+    if not resumed:
+        raise ConfigError("No sink holds any of these tables", "See 'tailrace status'.")
+
+
+def verify(setup: Setup, patterns: Sequence[str], mend: bool) -> bool:
     _choose(setup, patterns)  # a mistyped name should not wait for Spark
-    unequal, total = set(), 0
-    with _spark(setup, 0) as spark, Crew() as crew:
+    with _spark(setup, len(setup.feeds) if mend else 0) as spark:
+        results = _verify(setup, spark, patterns)
+        total = sum(map(len, results.values()))
+        unequal = _where(results, lambda verdicts: not all(verdict.equal for verdict in verdicts.values()))
+        names = [str(table) for tables in unequal.values() for table in tables]
+        if not names:
+            show(f"Verified {count(total, 'table')}: no difference.")
+            return True
+        failed = f"{len(names):,} of {count(total, 'table')} failed."
+        if not mend:
+            show(f"{failed} To mend: tailrace repair {shlex.join(names)}")
+            return False
+        show(failed)
+        return _repair(setup, spark, _where(results, lambda verdicts: not verdicts[_SOURCE].equal), unequal)
+
+
+def _verify(setup: Setup, spark: Spark, patterns: Sequence[str]) -> _Results:
+    results: _Results = {}
+    with Crew() as crew:
         watches = {feed: _watch(crew, feed) for feed in setup.feeds}
         for feed, watch in watches.items():  # to learn of new tables
             with feed.connect() as partition:
                 watch.catch_up(partition)
         for feed, tables in _choose(setup, patterns).items():
-            checks = {"source and journal": verify_source(spark, watches[feed], tables)}
+            checks = {_SOURCE: verify_source(spark, watches[feed], tables)}
             for sink in setup.config.sinks:
                 checks[f"journal and {sink.name}"] = verify_sink(spark, feed.track, sink, tables)
-            total += len(tables)
-            for table in tables:
-                verdicts = {sides: of_tables[table] for sides, of_tables in checks.items()}
+            results[feed] = {t: {sides: of_tables[t] for sides, of_tables in checks.items()} for t in tables}
+            for table, verdicts in results[feed].items():
                 _show_verdicts(table, verdicts)
-                if not all(verdict.equal for verdict in verdicts.values()):
-                    unequal.add(table)
-    if unequal:
-        names = " ".join(map(str, sorted(unequal)))
-        show(f"{len(unequal):,} of {count(total, 'table')} failed. To mend: tailrace repair {names}")
-    else:
-        show(f"Verified {count(total, 'table')}: no difference.")
-    return not unequal
+    return results
+
+
+def _where(results: _Results, test: Callable[[dict[str, Verdict]], bool]) -> _Tables:
+    found = {
+        feed: [t for t, verdicts in tables.items() if test(verdicts)] for feed, tables in results.items()
+    }
+    return {feed: tables for feed, tables in found.items() if tables}
+
+
+def _repair(setup: Setup, spark: Spark, to_read: _Tables, chosen: _Tables) -> bool:
+    """Read some of the `chosen` tables again, and mend all of them in every sink."""
+    for feed, tables in to_read.items():
+        inbox(feed.track).send(Request(repair=tuple(tables)))
+    with _pipeline(setup, spark) as pipeline:
+        held = pipeline.drain()
+        for sink in setup.config.sinks:
+            for feed, tables in chosen.items():
+                for table in refill_damaged(spark, feed.track, sink, tables):
+                    say(f"{table} differs in sink {sink.name}, and is filled again from the journal.")
+        pipeline.drain()
+    held = {feed: [t for t in held.get(feed, ()) if t in tables] for feed, tables in chosen.items()}
+    names = {(feed.track.name, table) for feed, tables in chosen.items() for table in tables}
+    sound = _none_held(held) and names.isdisjoint(_held_by_sinks(setup))
+    if sound:
+        show(f"Repaired {count(len(names), 'table')}.")
+    return sound
+
+
+def _held_by_sinks(setup: Setup) -> set[tuple[str, TableId]]:
+    """The news has told of them."""
+    return {name for sink in setup.config.sinks for name in Plans(setup.journal, sink.name).held()}
 
 
 def _watch(crew: Crew, feed: Feed) -> Watch:
@@ -126,16 +175,16 @@ def _spark(setup: Setup, capture_tasks: int) -> Iterator[Spark]:
 
 
 @contextmanager
-def _pipeline(setup: Setup) -> Iterator[tuple[Spark, Run]]:
+def _pipeline(setup: Setup, spark: Spark) -> Iterator[Run]:
     from tailrace.pipeline.runner import Run
 
-    with _spark(setup, len(setup.feeds)) as spark, Crew() as crew:
+    with Crew() as crew:
         if any(feed.lease("capture").holder() for feed in setup.feeds):
             say("Another instance is running. This one stands by for whatever that one does not do.")
         crew.start(partial(report, News(setup.journal, setup.feeds, setup.config.sinks), crew.stopped))
         pipeline = Run(crew, spark, setup.journal, setup.feeds, setup.config.sinks)
         pipeline.start()
-        yield spark, pipeline
+        yield pipeline
 
 
 @contextmanager
@@ -147,12 +196,12 @@ def _until_interrupted(once: bool) -> Iterator[None]:
     say("Stopped. The next run goes on from here.")
 
 
-def _choose(setup: Setup, patterns: Sequence[str]) -> dict[Feed, list[TableId]]:
+def _choose(setup: Setup, patterns: Sequence[str]) -> _Tables:
     found = find_tables(setup.journal, patterns)
     return {feed: [state.table for state in found[feed.track]] for feed in setup.feeds if feed.track in found}
 
 
-def _none_held(held: dict[Feed, list[TableId]]) -> bool:
+def _none_held(held: _Tables) -> bool:
     for feed, tables in held.items():
         states, failures = feed.track.state().tables, setbacks(feed.track)
         for table in tables:

@@ -78,6 +78,19 @@ class Source(Section):
     exclude: str | list[str] = ""
     snapshot: str = ""
     start_at: str = ""
+    repair: Any = None
+    reads: Any = None
+
+
+class Repair(Section):
+    every: str = ""
+    stale_every: str = ""
+    approval: str = ""
+
+
+class Reads(Section):
+    parallel: str = ""
+    rate: str = ""
 
 
 class Sink(Section):
@@ -88,6 +101,7 @@ class Sink(Section):
     every: str = ""
     mode: str = ""
     schema_changes: str = ""
+    dropped_columns: str = ""
 
 
 class Spark(Section):
@@ -127,3 +141,20 @@ def seconds(node: Node, text: str) -> float:
     if not re.fullmatch(f"(?:{part})+", text.strip().lower()) or any(u not in _UNITS for _, u in parts):
         raise node.error("This is not a duration", "Write one such as 500ms, 30s, 1m, 2h or 1d.")
     return sum(float(count) * _UNITS[unit] for count, unit in parts)
+
+
+def whole_number(node: Node, text: str, most: int) -> int:
+    if not re.fullmatch(r"\d{1,9}", text.strip(), re.ASCII) or not 1 <= int(text) <= most:
+        raise node.error(f"This is not a whole number from 1 to {most}", "Write one such as 4.")
+    return int(text)
+
+
+def byte_rate(node: Node, text: str) -> int:
+    """Bytes a second, from `20MB/s`, `20 MiB` and the like."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([kmg])(i?)b(?:/s)?", text.strip().lower())
+    if not found:
+        raise node.error("This is not a rate", "Write one such as 500kB/s or 20MB/s.")
+    rate = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmg".index(found[2]) + 1))
+    if rate < 100_000:
+        raise node.error("At this rate a server would give up on a read", "Allow 100kB/s or more.")
+    return rate

@@ -13,7 +13,8 @@ from tailrace.config.document import Node
 from tailrace.config.secrets import Vault, expand, holds_secret, is_secret_key
 from tailrace.config.values import Config, SparkSpec
 from tailrace.model.errors import ConfigError
-from tailrace.model.spec import Secret, Selection, SinkSpec, SourceSpec
+from tailrace.model.policy import Policy
+from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 from tailrace.plugins import Kind
 
 DEFAULT_FILE = Path("tailrace.yaml")
@@ -162,8 +163,41 @@ def _source(name: str, section: Node, vault: Vault) -> SourceSpec:
     selection = Selection(include, _patterns(given["exclude"]) if "exclude" in given else ())
     url, password = _address(given, "source", name, vault)
     return SourceSpec(
-        name, url, password, selection, snapshot, expand(start_at).strip() if start_at else None
+        name,
+        url,
+        password,
+        selection,
+        snapshot,
+        expand(start_at).strip() if start_at else None,
+        repair=_repairs(given["repair"], snapshot) if "repair" in given else Repairs(),
+        reads=_reads(given["reads"]) if "reads" in given else Reads(),
     )
+
+
+def _repairs(section: Node, snapshot: str) -> Repairs:
+    given = keys.Repair.check(section)
+    approval = given.pop("approval", None)
+    times = {key: keys.seconds(node, expand(node)) for key, node in given.items()}
+    for key, seconds in times.items():
+        if seconds < 1:
+            raise given[key].error("This would read the tables without a pause", "Give a second or more.")
+    if "every" in given and snapshot != "initial":
+        raise given["every"].error(
+            f"It reads tables again, which 'snapshot: {snapshot}' rules out", "Remove one."
+        )
+    required = (
+        approval is not None and keys.choice(approval, expand(approval), ("auto", "required")) != "auto"
+    )
+    return Repairs(approval=required, **times)
+
+
+def _reads(section: Node) -> Reads:
+    given, reads = keys.Reads.check(section), Reads()
+    if node := given.get("parallel"):
+        reads = replace(reads, parallel=keys.whole_number(node, expand(node), 256))
+    if node := given.get("rate"):
+        reads = replace(reads, rate=keys.byte_rate(node, expand(node)))
+    return reads
 
 
 def _patterns(node: Node) -> tuple[str, ...]:
@@ -178,8 +212,10 @@ def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
     given = keys.Sink.check(section)
     if node := given.get("mode"):
         keys.choice(node, expand(node), ("merge",), planned=("append", "soft_delete", "scd2"))
-    if node := given.get("schema_changes"):
-        keys.choice(node, expand(node), ("evolve",), planned=("add_only", "freeze"))
+    choices = {"schema_changes": ("evolve", "add_only", "freeze"), "dropped_columns": ("keep", "drop")}
+    policy = {
+        key: keys.choice(given[key], expand(given[key]), choices[key]) for key in choices if key in given
+    }
     every = keys.seconds(given["every"], expand(given["every"])) if "every" in given else 0.0
     url, password = _address(given, "sink", name, vault)
     options = {
@@ -187,7 +223,7 @@ def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
         for key, node in given.items()
         if key not in keys.Sink.model_fields
     }
-    return SinkSpec(name, url, password, every, options)
+    return SinkSpec(name, url, password, every, options, policy=Policy(**policy))
 
 
 def _setting(node: Node, key: str, label: str, vault: Vault) -> Any:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 from tailrace.model.errors import Damaged
-from tailrace.model.spec import Secret, Selection, SinkSpec, SourceSpec
+from tailrace.model.policy import Policy
+from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 
 _SECRET = "$secret"  # no key in a file may start with `$`
 
@@ -42,8 +43,8 @@ class Config:
             data = _restored(data)
             return cls(
                 data["journal"],
-                tuple(SourceSpec(**{**s, "tables": _selection(**s["tables"])}) for s in data["sources"]),
-                tuple(SinkSpec(**sink) for sink in data["sinks"]),
+                tuple(_source(**source) for source in data["sources"]),
+                tuple(SinkSpec(**{**sink, "policy": Policy(**sink["policy"])}) for sink in data["sinks"]),
                 SparkSpec(**data["spark"]),
             )
         except (KeyError, TypeError) as error:
@@ -53,8 +54,9 @@ class Config:
             ) from error
 
 
-def _selection(include: list[str], exclude: list[str]) -> Selection:
-    return Selection(tuple(include), tuple(exclude))
+def _source(tables: dict[str, Any], repair: dict[str, Any], reads: dict[str, Any], **rest: Any) -> SourceSpec:
+    selection = Selection(tuple(tables["include"]), tuple(tables["exclude"]))
+    return SourceSpec(**rest, tables=selection, repair=Repairs(**repair), reads=Reads(**reads))
 
 
 def _stored(value: Any) -> Any:

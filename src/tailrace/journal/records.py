@@ -41,6 +41,8 @@ class Piece:
     truncate: bool = False  # counts as one image, and has no blob
     distinct: bool = False  # part of a table's content: see `Sink.stage`
     partial: Literal["", "old", "new"] = ""  # values are absent from negative images only, or from any
+    previous: str = ""  # the schema of the table's last delivered piece, if that was another
+    first: bool = False  # no piece of the table was delivered before it
 
     @property
     def end(self) -> int:
@@ -90,10 +92,11 @@ class TableState:
     since: int = 0  # the segment in which the epoch began
     requested: bool = False  # an operator asked for this repair
     next_number: int = 0
-    delivered: bool = False  # whether any piece was, even an empty one
+    delivered: str = ""  # the schema of the last piece that was, even an empty one
     substituted: int = 0
     stale: str = ""  # why rows may have changed unlogged
     stale_at: int = 0  # the last segment that said so
+    read_time: float = 0.0  # of its last snapshot, repair or scheduled check
 
     @property
     def held(self) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tailrace.journal import codec
-from tailrace.journal.records import Group
+from tailrace.journal.records import Group, Piece
 from tailrace.journal.store import Store
 from tailrace.journal.track import Track
 from tailrace.model.schema import TableId
@@ -50,9 +50,23 @@ class Resume:
 
     table: TableId
     epoch: int
+    start: int  # the reads saw every change through this segment, logged or not
     through: int
     groups: tuple[Group, ...]
     substituted: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """The same for a table that stayed live, so later changes have been delivered since."""
+
+    table: TableId
+    epoch: int
+    start: int
+    through: int
+    scheduled: bool = False
+    pieces: tuple[Piece, ...] = ()
+    void: bool = False  # the table differs, but must be held to be mended
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +76,7 @@ class Request:
     repair: tuple[TableId, ...] = ()
     cause: str = ""  # of the repair; empty if an operator asked for it
     resume: tuple[Resume, ...] = ()
+    patch: tuple[Patch, ...] = ()
 
 
 def inbox(track: Track) -> Inbox[Request]:

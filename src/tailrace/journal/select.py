@@ -32,8 +32,9 @@ def find_tables(journal: Journal, patterns: Sequence[str]) -> dict[Track, list[T
 def hint(pattern: str, tables: Sequence[TableId]) -> str:
     """What to say of a pattern that matches none of `tables`."""
     names = [str(table) for table in tables]
-    if close := get_close_matches(pattern, names, 1, cutoff=0.5):
-        return f"Did you mean '{close[0]}'?"
+    spellings = {table.name: str(table) for table in reversed(tables)} | {name: name for name in names}
+    if close := get_close_matches(pattern, spellings, 1, cutoff=0.5):
+        return f"Did you mean '{spellings[close[0]]}'?"
     if not names:
         return "There are no tables yet."
     return f"Patterns are globs over names such as '{names[0]}'."

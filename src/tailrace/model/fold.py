@@ -51,11 +51,24 @@ def last_per_key(changes: pa.Table, schema: Schema) -> pa.Table:
 
 def net_counts(changes: pa.Table, schema: Schema) -> tuple[pa.Table, NDArray[np.int64]]:
     """For a table without a key: an image of each row whose number of copies changed, and by how many."""
-    numbers, last = number_distinct(values_of(changes, schema.columns))
+    numbers, last = number_distinct(values_of(changes, schema.live))
     counts = np.zeros(len(last), np.int64)
     np.add.at(counts, numbers, np.sign(changes["op"].to_numpy()))
     changed = np.flatnonzero(counts)
     return changes.take(last[changed]), counts[changed]
+
+
+def overdrawn(changes: pa.Table, schema: Schema) -> bool:
+    """For a table without a key: whether a row was ever removed that was not there.
+
+    A sink ignores such a removal, so its copies of that row are then more than the images add up to.
+    """
+    numbers, _ = number_distinct(values_of(changes, schema.live))
+    by_row = np.argsort(numbers, kind="stable")
+    signs = np.sign(changes["op"].to_numpy())[by_row].astype(np.int64)
+    totals = np.cumsum(signs)
+    firsts = np.searchsorted(numbers[by_row], numbers[by_row])
+    return bool(np.any(totals < (totals - signs)[firsts]))
 
 
 def content(changes: pa.Table, schema: Schema) -> pa.Table:

@@ -79,6 +79,8 @@ class Schema:
     last_id: int  # the highest id that the table ever used, so that none is given twice
     # By column id, the value of rows from before that column was added, as text. NULL if not named here.
     initial: tuple[tuple[int, str], ...] = ()
+    # Only in a sink: columns that the source has dropped. They keep what they hold, and are not compared.
+    retired: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, columns: Sequence[Column], key: Sequence[str], previous: Schema | None = None) -> Schema:
@@ -121,10 +123,14 @@ class Schema:
         by_id = {c.id: c for c in self.columns}
         return tuple(by_id[i] for i in self.key)
 
+    @cached_property
+    def live(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.id not in self.retired)
+
     @property
     def identity(self) -> tuple[Column, ...]:
-        """The columns that tell rows apart: the key, or all of them."""
-        return self.key_columns or self.columns
+        """The columns that tell rows apart: the key, or all that the source has."""
+        return self.key_columns or self.live
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -132,4 +138,5 @@ class Schema:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Schema:
         columns = (Column(**{**c, "details": tuple(map(tuple, c["details"]))}) for c in data["columns"])
-        return cls(tuple(columns), tuple(data["key"]), data["last_id"], tuple(map(tuple, data["initial"])))
+        initial = tuple(map(tuple, data["initial"]))
+        return cls(tuple(columns), tuple(data["key"]), data["last_id"], initial, tuple(data["retired"]))

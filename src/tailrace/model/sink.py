@@ -27,7 +27,7 @@ class TableBatch:
     """One table's share of a plan. A commit stores `plan` and `end` with the rows."""
 
     table: TableId
-    schema: Schema  # as of the batch's end. Columns match by id; old rows have `initial` values in new ones
+    schema: Schema  # as of the batch's end. Columns match by id, and old rows have NULL in new ones
     plan: int  # from 1. If the table has this plan or a later one, the batch is done: write nothing
     start: int  # the table's first change number in the batch: the `end` that it must have now, 0 if new
     end: int

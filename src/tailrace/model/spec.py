@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from tailrace.model.errors import ConfigError
+from tailrace.model.policy import Policy
 from tailrace.model.schema import TableId
 
 
@@ -47,6 +48,21 @@ def matches(pattern: str, table: TableId) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
+class Repairs:
+    every: float = 0.0  # seconds between comparisons of each table with its source; 0 for never
+    stale_every: float = 60.0  # the least number of seconds between those of stale tables
+    approval: bool = False  # whether a table that has been read once is read again only when asked
+
+
+@dataclass(frozen=True, slots=True)
+class Reads:
+    """Limits for all reads of one server's tables together."""
+
+    parallel: int = 8
+    rate: int = 0  # bytes a second; 0 for no limit
+
+
+@dataclass(frozen=True, slots=True)
 class SourceSpec:
     name: str
     url: str  # without the password. A source's own settings are its query parameters
@@ -55,6 +71,8 @@ class SourceSpec:
     snapshot: Literal["initial", "never", "only"] = "initial"
     start_at: str | None = None  # where a new journal starts, in the source's own notation
     owner: str = ""  # the journal's id, 32 hex digits, to name things made on the server; empty if none yet
+    repair: Repairs = Repairs()
+    reads: Reads = Reads()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,3 +83,4 @@ class SinkSpec:
     every: float = 0.0  # the least number of seconds between batches
     options: Mapping[str, Any] = field(default_factory=dict)  # the sink's own keys; any value may be a Secret
     owner: str = ""  # the journal's id. With `name`, it marks the tables that this sink may write
+    policy: Policy = field(default_factory=Policy)

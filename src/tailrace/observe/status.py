@@ -14,6 +14,7 @@ from tailrace.journal.records import NUMBERS_PER_IMAGE, State, TableState
 from tailrace.model.spec import SinkSpec
 from tailrace.reconcile.attempt import Attempt
 from tailrace.reconcile.mender import Setback, setbacks, wants_repair
+from tailrace.reconcile.patrol import mends_stale
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class TableStatus:
     read: float | None  # the share of the table that its snapshot or repair has read
     images: int
     substituted: int
+    stale: str  # why rows may have changed unlogged
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,14 @@ class PartitionStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class SinkTableStatus:
+    name: str
+    cause: str  # why the sink holds it, if it does
+    remedy: str
+    substituted: int
+
+
+@dataclass(frozen=True, slots=True)
 class SinkStatus:
     name: str
     url: str
@@ -46,6 +56,7 @@ class SinkStatus:
     error: str
     plan: int
     behind: int  # images
+    tables: Sequence[SinkTableStatus]  # only those of which there is something to say
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +68,7 @@ class Status:
     @property
     def healthy(self) -> bool:
         held = any(t.state not in ("live", "gone") for p in self.partitions for t in p.tables)
+        held = held or any(table.cause for sink in self.sinks for table in sink.tables)
         return not (held or any(p.error for p in self.partitions) or any(s.error for s in self.sinks))
 
 
@@ -71,21 +83,40 @@ def status(journal: Journal, feeds: Sequence[Feed], sinks: Sequence[SinkSpec]) -
             _images(state) - _images(feed.track.state(written[sink.name].get(feed.track.name, 0)))
             for feed, state in states.items()
         )
-        of_sinks.append(
-            SinkStatus(sink.name, sink.url, bool(holder), _error(holder), plans.last()[0].number, behind)
-        )
+        number, tables = plans.last()[0].number, sink_tables(plans)
+        of_sinks.append(SinkStatus(sink.name, sink.url, bool(holder), _error(holder), number, behind, tables))
     return Status(
         str(journal.store.root), [_partition(feed, state) for feed, state in states.items()], of_sinks
     )
 
 
+def sink_tables(plans: Plans) -> list[SinkTableStatus]:
+    held, substituted = {table: cause for (_, table), cause in plans.held().items()}, plans.substituted()
+    return [
+        SinkTableStatus(
+            str(table),
+            held.get(table, ""),
+            f"To accept that: tailrace resume {table}" if table in held else "",
+            substituted[table],
+        )
+        for table in sorted({*held, *substituted})
+    ]
+
+
 def remedy(feed: Feed, table: TableState, setback: Setback | None) -> str:
+    if table.status == "live" and table.stale:
+        return (
+            "It will be compared with its source."
+            if mends_stale(feed)
+            else f"Run: tailrace repair {table.table}"
+        )
     if not table.held:
         return ""
     if table.status == "doubted":
         return "It goes on by itself once capture has read further."
     if not wants_repair(feed, table):
-        return f"Under 'snapshot: never' it is read only if you ask: tailrace repair {table.table}"
+        rule = "snapshot: never" if feed.source.snapshot == "never" else "approval: required"
+        return f"Under '{rule}' it is read only if you ask: tailrace repair {table.table}"
     if setback:
         return f"The last try failed: {setback.error}"
     return "It is being read." if feed.lease("repair").holder() else "'tailrace run' will read it."
@@ -105,11 +136,13 @@ def _partition(feed: Feed, state: State) -> PartitionStatus:
                 progress[0] / max(1, progress[1]) if progress else None,
                 table.next_number // NUMBERS_PER_IMAGE,
                 table.substituted,
+                table.stale if table.status == "live" else "",
             )
         )
     age = time.time() - state.time if state.sequence else None
     lag = holder.lag if holder else None
-    return PartitionStatus(feed.track.name, bool(holder), _error(holder), lag, state.sequence, age, tables)
+    error = _error(holder) or _error(feed.lease("patrol").holder())
+    return PartitionStatus(feed.track.name, bool(holder), error, lag, state.sequence, age, tables)
 
 
 def _images(state: State) -> int:

@@ -6,6 +6,7 @@ import json
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 
 from pyspark.sql import DataFrame
 
@@ -47,6 +48,7 @@ class _Query:
         self._lease.announce_ready()
         names = [track.name for track in self._tracks]
         options = {"sink": self._spec.name, "tracks": names, "parallelism": self._spark.parallelism}
+        options["policy"] = asdict(self._spec.policy)
         checkpoints = f"spark/checkpoints/{self._spec.name}"
         self._journal.store.delete(checkpoints)
         query = None
@@ -87,5 +89,5 @@ class _Query:
     def _diagnose(self, tracks: Sequence[str]) -> TailraceError:
         """Errors in Spark's planning process arrive as text, so plan here to get the real one."""
         failure = self._spark.failure(f"The streaming query of sink {self._spec.name} failed")
-        parts.plan_parts(self._journal, self._plans.due(tracks))
+        parts.plan_parts(self._journal, self._plans.due(tracks, self._spec.policy))
         return failure

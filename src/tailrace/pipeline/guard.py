@@ -44,11 +44,11 @@ class Destinations:
 
 def audit(spark: Spark, plans: Plans, spec: SinkSpec, tracks: Sequence[Track]) -> None:
     """Reload the tables that were deleted or put back while we were away. A quiet one would never show it."""
-    written = plans.written()
+    written, held = plans.written(), plans.held()
     for track in tracks:
         owed = [t for t in track.state(written.get(track.name, 0)).tables.values() if t.delivered]
         now = track.state().tables
-        tables = [t for t in owed if now[t.table].status != "gone"]
+        tables = [t for t in owed if now[t.table].status != "gone" and (track.name, t.table) not in held]
         ends = spark.map(f"audit {spec.name}", [Task(partial(_end, spec, t.table)) for t in tables])
         raise_any(ends)
         now = track.state().tables

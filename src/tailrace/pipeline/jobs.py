@@ -18,11 +18,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from tailrace.capture.crew import Stopped
 from tailrace.model.errors import TailraceError, Unavailable
-from tailrace.reconcile.cluster import Mapper, Reducer, Task
+from tailrace.reconcile.cluster import Mapper, Reducer, Task, pack
 
 T = TypeVar("T")
 
-_MOST_PER_TASK = 200
 _SHUFFLED = pa.schema([("reducer", pa.int32()), ("order", pa.int64()), ("data", pa.binary())])
 
 
@@ -93,20 +92,6 @@ class Spark:
         except Exception:
             return TailraceError("Spark has stopped", f"{remedy} Start again; nothing was lost.")
         return Unavailable(what, remedy)
-
-
-def pack(items: Sequence[T], size: Callable[[T], int], parallelism: int) -> list[list[T]]:
-    """Let small items share a task, but keep `parallelism` tasks busy if there is enough for each."""
-    most = min(_MOST_PER_TASK, max(4, -(-len(items) // parallelism)))
-    packs: list[list[T]] = []
-    room = 0
-    for item in sorted(items, key=size, reverse=True):
-        if not packs or size(item) > room or len(packs[-1]) == most:
-            packs.append([])
-            room = Task.ALONE
-        packs[-1].append(item)
-        room -= size(item)
-    return packs
 
 
 def guarded(function: Callable[..., T], *arguments: Any) -> T | TailraceError:

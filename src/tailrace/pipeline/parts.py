@@ -15,7 +15,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from tailrace.journal import Journal, fill
-from tailrace.journal.plans import Plan, Reload
+from tailrace.journal.plans import Plan, Reload, shapes_of
 from tailrace.journal.records import Piece, since_truncate
 from tailrace.journal.segment import from_ipc, read_blob, to_ipc
 from tailrace.journal.track import Track, unskipped
@@ -51,11 +51,11 @@ class Part:
 
 def plan_parts(journal: Journal, plan: Plan) -> list[Part]:
     parts = reload_parts(journal, plan, plan.reload)
-    reloaded = set(plan.reload)
+    passed = {(reload.track, reload.table) for reload in plan.reload} | shapes_of(journal, plan).held.keys()
     for name, end in plan.end.items():
         track = Track(journal, name)
         for table, pieces in track.delivered(plan.start.get(name, 0), end).items():
-            if Reload(name, table) not in reloaded:
+            if (name, table) not in passed:
                 parts += _table_parts(track, plan, pieces, reload=False)
     return parts
 
@@ -73,7 +73,8 @@ def reload_parts(journal: Journal, plan: Plan, reloads: Sequence[Reload]) -> lis
 def _table_parts(track: Track, plan: Plan, pieces: Sequence[Piece], reload: bool) -> list[Part]:
     first, last, kept = pieces[0], pieces[-1], since_truncate(pieces)
     assert first.number is not None
-    schema = track.journal.schema(last.schema)
+    shape = shapes_of(track.journal, plan).by_name.get((track.name, first.table))
+    schema = track.journal.schema(shape.schema if shape else last.schema)
     batch = TableBatch(first.table, schema, plan.number, first.number, last.end, reload or kept[0].truncate)
     runs = list(fill.parts(piece for piece in kept if piece.blob)) or [[]]
     return [

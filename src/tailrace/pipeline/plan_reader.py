@@ -10,17 +10,21 @@ from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
 
 from tailrace.journal import Journal
 from tailrace.journal.plans import Plans
+from tailrace.model.policy import Policy
 from tailrace.pipeline import parts
-from tailrace.pipeline.jobs import pack
+from tailrace.reconcile.cluster import pack
 
 
 class PlanReader(DataSourceStreamReader):
     """An offset is a plan's number. Plans live in the journal, so Spark's checkpoint is never needed."""
 
-    def __init__(self, journal: str, sink: str, tracks: Sequence[str], parallelism: int) -> None:
+    def __init__(
+        self, journal: str, sink: str, tracks: Sequence[str], parallelism: int, policy: dict[str, Any]
+    ) -> None:
         self._journal = Journal.open(journal)
         self._plans = Plans(self._journal, sink)
         self._tracks = tracks
+        self._policy = Policy(**policy)
         self._parallelism = parallelism
 
     def initialOffset(self) -> dict[str, int]:
@@ -28,7 +32,7 @@ class PlanReader(DataSourceStreamReader):
         return {"plan": plan.number if done else plan.number - 1}
 
     def latestOffset(self) -> dict[str, int]:
-        return {"plan": self._plans.due(self._tracks).number}
+        return {"plan": self._plans.due(self._tracks, self._policy).number}
 
     def partitions(self, start: dict[str, int], end: dict[str, int]) -> Sequence[InputPartition]:
         # Any plan before the last was finished by a rival.

@@ -15,17 +15,20 @@ from tailrace.journal import Journal
 from tailrace.journal.duty import pause
 from tailrace.journal.lease import Lease
 from tailrace.journal.plans import Plans
-from tailrace.model.errors import Unavailable
+from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline.delivery import deliver
 from tailrace.pipeline.jobs import Spark, raise_any
 from tailrace.reconcile.cluster import Task
 from tailrace.reconcile.mender import mend, setbacks, wants_repair
+from tailrace.reconcile.patrol import check, is_scheduled, is_stale, patrol
+from tailrace.reconcile.survey import Disturbed
 
 Held = dict[Feed, list[TableId]]
 
 _PERMIT_CHECK_SECONDS = 0.2
+_CHECK_TRIES = 3
 
 
 class Run:
@@ -40,6 +43,7 @@ class Run:
         self._feeds = feeds
         self._sinks = sinks
         self._finished: set[Feed] = set()
+        self.unchecked: list[TailraceError] = []
 
     def start(self) -> None:
         self._crew.start(self._cancel_when_stopped)
@@ -58,6 +62,9 @@ class Run:
         only = [feed for feed in self._feeds if feed.source.snapshot == "only"]
         if len(only) == len(self._feeds):
             return self.drain()
+        for feed in self._feeds:
+            if feed not in only:
+                self._crew.start(partial(patrol, self._spark, feed, self._sinks, self._crew.stopped))
         for feed in only:
             self._settle(feed)
             self._finished.add(feed)
@@ -66,14 +73,34 @@ class Run:
 
     def drain(self) -> Held:
         """Until all that is committed now has been delivered, but for the tables that stay held."""
-        held = {feed: self._settle(feed) for feed in self._feeds}
+        held = {}
+        for feed in self._feeds:
+            held[feed] = self._settle(feed)
+            if feed not in self._finished and self._check(feed):
+                held[feed] = self._settle(feed)
         cut = {feed.track.name: feed.track.head() for feed in self._feeds}
         for sink in self._sinks:
             plans = Plans(self._journal, sink.name)
-            while not ((holder := plans.lease().holder()) and holder.ready and plans.has_written(cut)):
+            while not (
+                (holder := plans.lease().holder()) and holder.ready and plans.has_written(cut, sink.policy)
+            ):
                 self._crew.wait(0.1)
                 plans.lease().check_patience()
         return held
+
+    def _check(self, feed: Feed) -> bool:
+        """Mend the tables that are stale or due, at once. False if there were none."""
+        watch = Watch(feed, self._crew.stopped)
+        due = [t.table for t in watch.state().tables.values() if is_stale(feed, t) or is_scheduled(feed, t)]
+        if not due:
+            return False
+        for _ in range(_CHECK_TRIES):
+            if not (failed := check(self._spark, watch, self._sinks, due)):
+                return True
+            due = list(failed)
+        table, error = min(failed.items(), key=lambda item: isinstance(item[1], Disturbed))
+        self.unchecked.append(TailraceError(f"{table} could not be checked: {error.cause}", error.remedy))
+        return True
 
     def _settle(self, feed: Feed) -> list[TableId]:
         """Wait for capture and for repairs. Returns the tables that waiting will not free."""

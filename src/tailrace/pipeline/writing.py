@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from tailrace.journal import Journal
 from tailrace.journal.plans import Plans, Reload
+from tailrace.model.changes import as_rows
 from tailrace.model.errors import TailraceError
-from tailrace.model.schema import TableId
+from tailrace.model.fold import encoded
+from tailrace.model.schema import Schema, TableId
 from tailrace.model.sink import NeedsReload, Sink, Staged
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline import parts
-from tailrace.pipeline.jobs import Spark, guarded, pack, raise_any, result
+from tailrace.pipeline.jobs import Spark, guarded, raise_any, result
 from tailrace.plugins import open_sink
-from tailrace.reconcile.cluster import Task, map_tables
+from tailrace.reconcile.cluster import Task, map_tables, pack
 
 
 class Committed:
@@ -47,6 +51,7 @@ class PlanWriter:
         self._headers: dict[TableId, parts.Header] = {}
         self._ready: dict[TableId, Staged] = {}
         self._failed: dict[TableId, TailraceError] = {}
+        self._substituted = Counter[TableId]()
 
     def write(self, changes: DataFrame) -> None:
         self._stage(changes)
@@ -66,15 +71,16 @@ class PlanWriter:
                 self._spark.frame([partial(parts.to_rows, self._journal, p) for p in packs], parts.ROWS)
             )
             self._commit()
-        plans.finish(number)
+        plans.finish(number, self._substituted, [t for t, h in self._headers.items() if h.batch.replace])
 
     def _stage(self, changes: DataFrame) -> None:
         outcomes = self._spark.collect(
             self._label, changes.mapInArrow(partial(_stage, self._spec), "result binary")
         )
         staged: dict[TableId, list[Any]] = {}
-        for header, outcome in sorted(outcomes, key=lambda pair: pair[0].index):
+        for header, outcome, substituted in sorted(outcomes, key=lambda found: found[0].index):
             table = header.batch.table
+            self._substituted[table] = substituted + (self._substituted[table] if header.index else 0)
             self._headers[table] = header
             if isinstance(outcome, TailraceError):
                 self._failed.setdefault(table, outcome)
@@ -115,7 +121,23 @@ class PlanWriter:
 
 def _stage(spec: SinkSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for header, changes in parts.from_rows(batches):
-        yield result((header, guarded(_stage_part, spec, header, changes)))
+        counts: list[int] = []
+        outcome = guarded(_stage_part, spec, header, _counted(spec, header.batch.schema, changes, counts))
+        yield result((header, outcome, sum(counts)))
+
+
+def _counted(
+    spec: SinkSpec, schema: Schema, changes: Iterable[pa.Table], counts: list[int]
+) -> Iterator[pa.Table]:
+    """Passes `changes` on, and notes how many of their new values the sink cannot hold as they are."""
+    for images in changes:
+        rows = as_rows(images, schema)
+        if (stored := shared_sink(spec).as_stored(rows, schema)) is not rows:
+            for i in range(rows.num_columns):
+                if not rows.column(i).equals(stored.column(i)):
+                    differs = pc.not_equal(encoded(rows.select([i])), encoded(stored.select([i])))
+                    counts.append(pc.sum(pc.and_(differs, pc.greater(images["op"], 0))).as_py() or 0)
+        yield images
 
 
 def _stage_part(spec: SinkSpec, header: parts.Header, changes: Iterable[pa.Table]) -> Any:

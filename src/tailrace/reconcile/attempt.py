@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tailrace.journal import codec
 from tailrace.journal.records import Piece, State, TableState
+from tailrace.journal.requests import inbox
 from tailrace.journal.segment import Body
 from tailrace.journal.store import Chunk
 from tailrace.journal.track import Track
@@ -57,6 +58,11 @@ class Attempt:
     @classmethod
     def to_verify(cls, track: Track, state: TableState) -> Attempt:
         return cls(track, state.table, state.schema, state.epoch, f"verify-{uuid.uuid4().hex}")
+
+    @classmethod
+    def to_check(cls, track: Track, state: TableState) -> Attempt:
+        """Of a live table, like one to verify, but some of its files may come to be delivered."""
+        return cls(track, state.table, state.schema, state.epoch, f"check-{uuid.uuid4().hex}")
 
     @property
     def schema(self) -> Schema:
@@ -121,17 +127,30 @@ def sweep(track: Track, state: State) -> None:
     for name in track.journal.store.names(track.path("work")):
         if (outline := _outline(track, name)) is None:
             continue
-        if name.startswith("verify-"):
+        if name.startswith(("verify-", "check-")):
             if outline.time < time.time() - _ABANDONED_AFTER:
-                _remove(track, name, keep=set())
+                ended[name] = outline
         elif (table := state.tables.get(outline.table)) and table.epoch > outline.epoch:
             ended[name] = outline
-    if ended:
-        # No resume of an ended epoch is accepted any more, so these footers name all that ever will be.
-        footers = track.footers(min(outline.start for outline in ended.values()), state.sequence)
-        keep = {piece.blob.file for footer in footers for piece in footer.delivered() if piece.blob}
-        for name in ended:
-            _remove(track, name, keep)
+    _remove_ended(track, ended)
+
+
+def sweep_checks(track: Track, attempts: Iterable[Attempt]) -> None:
+    _remove_ended(track, {attempt.name: outline for attempt in attempts if (outline := attempt.outline())})
+
+
+def _remove_ended(track: Track, ended: dict[str, Outline]) -> None:
+    if not ended:
+        return
+    # No resume of an ended epoch is accepted, and a patch leaves the inbox only once it is in a footer.
+    pieces = [
+        p for request in inbox(track).pending().values() for patch in request.patch for p in patch.pieces
+    ]
+    footers = track.footers(min(outline.start for outline in ended.values()), track.head())
+    pieces += [piece for footer in footers for piece in footer.delivered()]
+    keep = {piece.blob.file for piece in pieces if piece.blob}
+    for name in ended:
+        _remove(track, name, keep)
 
 
 def _outline(track: Track, name: str) -> Outline | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from tailrace.journal.track import Track
 from tailrace.model._encode import buckets
 from tailrace.model.changes import Op, as_changes, batch_schema, conform
 from tailrace.model.errors import TailraceError
-from tailrace.model.fold import content, encoded, net_counts, number_distinct, values_of
+from tailrace.model.fold import content, encoded, net_counts, number_distinct, overdrawn, values_of
 from tailrace.model.schema import Schema, TableId
 from tailrace.reconcile.cluster import Cluster, Mapper, Task, map_tables
 
@@ -48,6 +48,7 @@ class Difference:
     old: pa.Table
     new: pa.Table
     compared: int
+    overdrawn: bool = False  # `actual` is, so sinks may hold more rows than it says
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,9 +165,11 @@ def _gather(comparison: Comparison, batches: list[tuple[int, bytes]]) -> Any:
 def _conclude(comparison: Comparison, expected: list[pa.Table], actual: list[pa.Table]) -> Any:
     schema = comparison.schema
 
-    def rows(side: Side, batches: list[pa.Table]) -> pa.Table:
-        changes = pa.concat_tables([batch_schema(schema).empty_table(), *batches])
+    def rows(side: Side, changes: pa.Table) -> pa.Table:
         return content(changes, schema) if side.fold else changes
 
-    found = difference(rows(comparison.expected, expected), rows(comparison.actual, actual), schema)
+    wanted, had = (pa.concat_tables([batch_schema(schema).empty_table(), *b]) for b in (expected, actual))
+    found = difference(rows(comparison.expected, wanted), rows(comparison.actual, had), schema)
+    if not schema.key and comparison.actual.fold:
+        found = replace(found, overdrawn=overdrawn(had, schema))
     return comparison.conclude(found)

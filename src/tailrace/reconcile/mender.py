@@ -57,8 +57,10 @@ def setbacks(track: Track) -> dict[TableId, Setback]:
 
 
 def wants_repair(feed: Feed, table: TableState) -> bool:
-    """Under `snapshot: never` a table is read only when an operator asks."""
-    return table.status in ("snapshot", "repair") and (feed.source.snapshot != "never" or table.requested)
+    unasked = feed.source.snapshot != "never" and not (
+        feed.source.repair.approval and table.status == "repair"
+    )
+    return table.status in ("snapshot", "repair") and (unasked or table.requested)
 
 
 def mend(cluster: Cluster, feed: Feed, stopped: Callable[[], bool]) -> None:

@@ -35,25 +35,34 @@ def repair(cluster: Cluster, watch: Watch, tables: Sequence[TableId]) -> dict[Ta
     for table, content in contents.items():
         attempt, delivered = content.attempt, since_truncate(history.get(table, []))
         if not any(piece.blob for piece in delivered) or not _comparable(attempt, delivered):
-            first = Piece(table, attempt.schema_id, rows=int(bool(delivered)), truncate=bool(delivered))
-            resumes.append(_resume(content, first, content.rows, content.changes))
+            resumes.append(_replace(content, truncate=bool(delivered)))
         else:
             expected = surveyed_side(track, content.pieces, attempt.schema)
             actual = delivered_side(track, delivered, attempt.schema)
-            comparisons[table] = Comparison(attempt.schema, expected, actual, partial(_write, attempt))
+            comparisons[table] = Comparison(
+                attempt.schema, expected, actual, partial(write_difference, attempt)
+            )
     for table, results in compare(cluster, comparisons, survey.failed).items():
         content = contents[table]
-        pieces = [piece for of_bucket in results for piece in of_bucket]
-        resumes.append(_resume(content, Piece(table, content.attempt.schema_id), pieces, ()))
+        if None in results:
+            resumes.append(_replace(content, truncate=True))
+        else:
+            pieces = [piece for of_bucket in results for piece in of_bucket]
+            resumes.append(_resume(content, Piece(table, content.attempt.schema_id), pieces, ()))
     if resumes:
         watch.ask(Request(resume=tuple(resumes)))
     return survey.failed
 
 
+def _replace(content: Content, truncate: bool) -> Resume:
+    first = Piece(content.attempt.table, content.attempt.schema_id, rows=int(truncate), truncate=truncate)
+    return _resume(content, first, content.rows, content.changes)
+
+
 def _resume(content: Content, first: Piece, pieces: Sequence[Piece], changes: Sequence[Group]) -> Resume:
     attempt = content.attempt
     groups = (*(Group((piece,)) for piece in (first, *pieces)), *changes)
-    return Resume(attempt.table, attempt.epoch, content.through, groups, content.substituted)
+    return Resume(attempt.table, attempt.epoch, content.start, content.through, groups, content.substituted)
 
 
 def _comparable(attempt: Attempt, delivered: Sequence[Piece]) -> bool:
@@ -66,7 +75,10 @@ def _comparable(attempt: Attempt, delivered: Sequence[Piece]) -> bool:
     return True
 
 
-def _write(attempt: Attempt, difference: Difference) -> tuple[Piece, ...]:
+def write_difference(attempt: Attempt, difference: Difference) -> tuple[Piece, ...] | None:
+    """Its images, or None if only replacing all rows would put every sink right."""
+    if difference.overdrawn:
+        return None
     schema = attempt.schema
 
     def batches() -> Iterator[pa.Table]:

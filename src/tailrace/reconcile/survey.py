@@ -29,6 +29,7 @@ from tailrace.model.source import Partition
 from tailrace.reconcile import overlay
 from tailrace.reconcile.attempt import Attempt, Outline, Read
 from tailrace.reconcile.cluster import Cluster, Task, map_tables
+from tailrace.reconcile.ration import Ration, paced
 
 _BYTES_PER_ROW = 500  # a guess, only to decide which ranges may share a Spark task
 
@@ -42,6 +43,7 @@ class Content:
     """A table as it was after segment `through`: rows, then changes that apply to them exactly."""
 
     attempt: Attempt
+    start: int  # see `Outline`
     through: int
     rows: tuple[Piece, ...]
     changes: tuple[Group, ...] = ()
@@ -87,14 +89,18 @@ class Survey:
                 self.failed[table] = error
 
     def _read_ranges(self) -> dict[TableId, list[Read]]:
-        tasks = {
-            table: [
-                Task(partial(_read, self._feed, self._attempts[table], i, r.bounds), r.rows * _BYTES_PER_ROW)
-                for i, r in enumerate(outline.ranges)
+        tasks, kept = {}, {}
+        for table, outline in self._outlines.items():
+            attempt = self._attempts[table]
+            kept[table] = [attempt.range_read(index) for index in range(len(outline.ranges))]
+            tasks[table] = [
+                Task(partial(_read, self._feed, attempt, index, r.bounds), r.rows * _BYTES_PER_ROW)
+                for index, r in enumerate(outline.ranges)
+                if kept[table][index] is None
             ]
-            for table, outline in self._outlines.items()
-        }
-        return map_tables(self._cluster, "read", tasks, self.failed)
+        ration = Ration(self._cluster, self._feed, self._watch.stopped, _size)
+        fresh = {t: iter(reads) for t, reads in map_tables(ration, "read", tasks, self.failed).items()}
+        return {table: [read or next(fresh[table]) for read in kept[table]] for table in fresh}
 
     def _windows(self, tables: Iterable[TableId]) -> tuple[int, dict[TableId, list[Group]]]:
         """Wait for capture, and give each undisturbed table's changes since its attempt began."""
@@ -125,13 +131,14 @@ class Survey:
         for table, groups in windows.items():
             attempt = self._attempts[table]
             rows = tuple(piece for read in reads[table] for piece in read.pieces)
-            content = Content(attempt, through, rows, substituted=sum(r.substituted for r in reads[table]))
+            start, substituted = self._outlines[table].start, sum(r.substituted for r in reads[table])
+            content = Content(attempt, start, through, rows, substituted=substituted)
             window = since_truncate([group.pieces[0] for group in groups])
             if not window:
                 contents[table] = content
             elif window[0].truncate:  # the log alone tells the content
                 contents[table] = Content(
-                    attempt, through, (), tuple(groups[len(groups) - len(window) + 1 :])
+                    attempt, start, through, (), tuple(groups[len(groups) - len(window) + 1 :])
                 )
             elif attempt.schema.key:
                 changing[table] = content
@@ -160,7 +167,8 @@ class Survey:
 
     def _read_exactly(self, tables: Sequence[TableId]) -> Iterator[Content]:
         tasks = {t: [Task(partial(_read_exact, self._feed, self._attempts[t]), PART_BYTES)] for t in tables}
-        reads = map_tables(self._cluster, "read exactly", tasks, self.failed)
+        ration = Ration(self._cluster, self._feed, self._watch.stopped, lambda result: _size(result[1]))
+        reads = map_tables(ration, "read exactly", tasks, self.failed)
         if not reads:
             return
         through, windows = self._windows(reads)
@@ -168,11 +176,12 @@ class Survey:
             ((mark, read),) = reads[table]
             later = [self._unseen(group, mark) for group in groups]
             changes = tuple(group for group in later if group.pieces[0].rows)
-            yield Content(self._attempts[table], through, read.pieces, changes, read.substituted)
+            start = self._outlines[table].start
+            yield Content(self._attempts[table], start, through, read.pieces, changes, read.substituted)
 
     def _unseen(self, group: Group, mark: Position) -> Group:
         """The group less the transactions that the exact read saw."""
-        assert group.transactions is not None
+        assert group.transactions is not None  # only a new epoch delivers rows that have none
         track, (piece,) = self._feed.track, group.pieces
         transactions = track.read(group.transactions).combine_chunks().to_batches()[0]
         seen = np.asarray(self._partition.contains(mark, transactions), np.bool_)
@@ -188,14 +197,19 @@ class Survey:
 def _read(feed: Feed, attempt: Attempt, index: int, bounds: Any) -> Read:
     if (read := attempt.range_read(index)) is None:
         with feed.connect() as partition:
-            read = _store(attempt, partition.read(attempt.table, attempt.schema, bounds))
+            rows = partition.read(attempt.table, attempt.schema, bounds)
+            read = _store(attempt, paced(rows, feed.source.reads.rate))
         attempt.keep_range(index, read)
     return read
 
 
 def _read_exact(feed: Feed, attempt: Attempt) -> tuple[Position, Read]:
     with feed.connect() as partition, partition.read_exact(attempt.table, attempt.schema) as (mark, rows):
-        return mark, _store(attempt, rows)
+        return mark, _store(attempt, paced(rows, feed.source.reads.rate))
+
+
+def _size(read: Read) -> int:
+    return sum(piece.size for piece in read.pieces)
 
 
 def _store(attempt: Attempt, batches: Iterable[Rows]) -> Read:

@@ -43,7 +43,7 @@ def judge(schema: Schema, found: Difference) -> Verdict:
     examples = [f"missing  {key}" for key in _keys(found.missing, schema.identity)]
     examples += [f"extra    {key}" for key in _keys(found.extra, schema.identity)]
     old, new = found.old.slice(0, EXAMPLES), found.new.slice(0, EXAMPLES)
-    cells = {c.name: (encoded(old.select([c.field])), encoded(new.select([c.field]))) for c in schema.columns}
+    cells = {c.name: (encoded(old.select([c.field])), encoded(new.select([c.field]))) for c in schema.live}
     for row, key in enumerate(_keys(new, schema.identity)):
         names = ", ".join(name for name, (a, b) in cells.items() if a[row] != b[row])
         examples.append(f"differs  {key}  in {names}")

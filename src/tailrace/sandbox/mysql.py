@@ -39,7 +39,7 @@ class MySqlServer:
     ) -> None:
         self.version = version
         self.settings = {name.replace("-", "_"): value for name, value in (settings or {}).items()}
-        self.prefix = conda.install(f"mysql-{version}", [f"mysql-server={version}"])
+        self.prefix = self._install()
         self.port = process.free_port()
         self._kept = Path(folder).absolute() if folder else None
         self._scratch: Scratch | None = None
@@ -90,7 +90,11 @@ class MySqlServer:
         if not self.data.exists():
             self._copy_template()
         scratch = self._scratch_folder()
-        settings: dict[str, object] = {**_SETTINGS, "port": self.port, "socket": scratch / "mysql.sock"}
+        settings: dict[str, object] = {
+            **self._defaults(),
+            "port": self.port,
+            "socket": scratch / "mysql.sock",
+        }
         if str(self.settings.get("gtid_mode")).upper() == "ON":
             settings["enforce_gtid_consistency"] = "ON"  # or mysqld refuses to start
         self._process = Process(self._command(self.data, settings | self.settings), scratch / "mysqld.log")
@@ -117,6 +121,18 @@ class MySqlServer:
             self._scratch.remove()
             self._scratch = None
 
+    def _install(self) -> Path:
+        return conda.install(f"mysql-{self.version}", [f"mysql-server={self.version}"])
+
+    def _defaults(self) -> dict[str, object]:
+        return dict(_SETTINGS)
+
+    def _program(self) -> list[str]:
+        return [str(self.prefix / "bin/mysqld")]
+
+    def _template_name(self) -> str:
+        return self.prefix.name
+
     def _scratch_folder(self) -> Path:
         self._scratch = self._scratch or Scratch("mysql")
         return self._scratch.path
@@ -131,7 +147,7 @@ class MySqlServer:
     def _command(self, data: Path, settings: Mapping[str, object]) -> list[str]:
         options = {"basedir": self.prefix, "datadir": data, **settings}
         return [
-            str(self.prefix / "bin/mysqld"),
+            *self._program(),
             "--no-defaults",
             *(f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()),
         ]
@@ -142,7 +158,9 @@ class MySqlServer:
         if case not in ("", "0", "1", "2"):
             raise ConfigError(f"lower_case_table_names cannot be {case}", "Use 0, 1 or 2.")
         fixed = {"lower_case_table_names": case} if case else {}
-        template = conda.cached(f"{self.prefix.name}-data{case}", lambda into: self._initialise(into, fixed))
+        template = conda.cached(
+            f"{self._template_name()}-data{case}", lambda into: self._initialise(into, fixed)
+        )
         partial = self.folder / "data.partial"
         shutil.rmtree(partial, ignore_errors=True)
         shutil.copytree(template, partial)
@@ -150,13 +168,15 @@ class MySqlServer:
         partial.rename(self.data)
 
     def _initialise(self, template: Path, fixed: Mapping[str, object]) -> None:
-        scratch = self._scratch_folder()
-        data = scratch / "template"
-        settings = {**_SETTINGS, **fixed, "initialize_insecure": None}
-        process.run(self._command(data, settings), scratch / "initialise.log")
-        (data / "auto.cnf").unlink()  # so that each server makes up its own UUID
+        data = self._scratch_folder() / "template"
+        self._make_data(data, fixed)
         shutil.copytree(data, template, dirs_exist_ok=True)
         shutil.rmtree(data)
+
+    def _make_data(self, data: Path, fixed: Mapping[str, object]) -> None:
+        settings = {**_SETTINGS, **fixed, "initialize_insecure": None}
+        process.run(self._command(data, settings), data.parent / "initialise.log")
+        (data / "auto.cnf").unlink()  # so that each server makes up its own UUID
 
 
 def new_stage(server: MySqlServer, database: str) -> Stage:

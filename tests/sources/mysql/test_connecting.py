@@ -103,7 +103,7 @@ def greeting(version):
 @pytest.mark.parametrize(
     ("hello", "message"),
     [
-        (greeting(b"5.5.5-10.11.6-MariaDB"), "is MariaDB"),
+        (greeting(b"5.5.5-10.6.6-MariaDB"), "is MariaDB 10.6"),
         (greeting(b"5.7.44"), "is MySQL 5.7.44. Use MySQL 8.0"),
         (packet(0, b"?"), "does not speak MySQL's protocol"),
         (b"HTTP/1.1 400 Bad Request\r\n\r\n", "does not speak MySQL's protocol"),

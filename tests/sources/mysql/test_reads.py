@@ -119,7 +119,7 @@ def test_ranges_hold_rows_that_come_later(stage, tap, monkeypatch):
 def test_a_read_comes_in_batches_and_may_be_abandoned(stage, tap, monkeypatch):
     stage.create("t", "e ENUM('z', 'a'), i INT, PRIMARY KEY (e, i)")
     stage.run(f"INSERT INTO t {NUMBERS} SELECT i % 2 + 1, i FROM n")
-    monkeypatch.setattr(partition, "BATCH_BYTES", 3000)
+    monkeypatch.setattr("tailrace.sources.mysql.selecting.BATCH_BYTES", 3000)
     source = tap(stage.url)
     table, schema = source.table("t")
     [whole] = source.partition.split(table, schema)

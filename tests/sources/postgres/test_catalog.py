@@ -66,6 +66,12 @@ def test_harmless_changes_need_no_repair(db, follow, late):
         ],
         [ROW, "ALTER TABLE t DROP b", ROW, "ALTER TABLE t ALTER c SET DEFAULT 3", ROW],
         ["VACUUM FULL t", "CLUSTER t USING t_pkey", "CREATE INDEX ON t (z)", ROW],
+        ["ALTER TABLE t ADD tier int NOT NULL DEFAULT 3", "ALTER TABLE t ALTER tier SET DEFAULT 4", ROW],
+        ["ALTER TABLE t ADD at timestamptz DEFAULT now(), ADD s text DEFAULT '{\"a\", it''s}'"],
+        [
+            "ALTER TABLE t ADD raw bytea DEFAULT '\\x00ff', ADD n numeric(5, 2) DEFAULT 1.5",
+            "UPDATE t SET c = 9",
+        ],
     ]
     copy = follow(db)
     for statements in rounds:
@@ -76,7 +82,8 @@ def test_harmless_changes_need_no_repair(db, follow, late):
 
 
 UPSETTING = {
-    "was added with a default": ["ALTER TABLE t ADD tier int NOT NULL DEFAULT 3"],
+    "rewrote i": ["ALTER TABLE t ADD tier int NOT NULL DEFAULT 3 + random()"],
+    "only a read can give": ["ALTER TABLE t ADD until date DEFAULT 'infinity'", "UPDATE t SET until = NULL"],
     "rewrote": ["ALTER TABLE t ALTER a TYPE varchar(9) USING lower(a)"],
     "taken the name b": ["ALTER TABLE t DROP b, ADD b varchar(9)"],
     "taken the name a": [
@@ -90,7 +97,8 @@ UPSETTING = {
         "ALTER TABLE t ADD n int; UPDATE t SET n = 1; ALTER TABLE t DROP n, ADD n int"
     ],
     "taken its name": [
-        "CREATE TABLE s (LIKE t INCLUDING ALL); INSERT INTO s (id) VALUES (7); DROP TABLE t CASCADE;"
+        "CREATE TABLE s (LIKE t INCLUDING INDEXES); ALTER TABLE s DROP serial, ALTER tier SET DEFAULT 3;"
+        "INSERT INTO s (id) VALUES (7); DROP TABLE t;"
         "ALTER TABLE s RENAME TO t"
     ],
 }
@@ -204,7 +212,7 @@ def test_someone_elses_publication_is_watched_and_never_changed(newest, follow):
         copy.assert_followed()
         newest.run("TRUNCATE t1")
         copy.assert_repaired("may have been truncated")
-        newest.run(f"{alter} DROP TABLE t CASCADE; INSERT INTO t VALUES (2); {alter} ADD TABLE t")
+        newest.run(f"{alter} DROP TABLE t; INSERT INTO t VALUES (2); {alter} ADD TABLE t")
         copy.assert_repaired("published")
         for change, cause in {
             "SET TABLE t WHERE (id > 1)": "row filter",

@@ -90,9 +90,8 @@ def test_pgbench_balances_at_every_moment_and_toast_reaches_every_outlet(newest,
             eventually(lambda: copy.seen[-1][0] == final, 300)
             tailrace(tmp_path, "verify")
         assert [moment for moment in copy.seen if len(set(moment)) > 1] == []
-    tail = tailrace(tmp_path, "tail", "t", "--format", "debezium", "--from-start", "--no-follow")
-    messages = [json.loads(line) for line in tail.stdout.splitlines()]
-    rows = [row for message in messages if message and (row := message.get("payload", message).get("after"))]
+    tail = tailrace(tmp_path, "tail", "t", "--from-start", "--no-follow")
+    rows = [row for line in tail.stdout.splitlines() if (row := json.loads(line).get("data"))]
     assert {(row["id"], row["unit price"], row["a.b"]) for row in rows} == {
         *((key, price, body) for key, price in ((1, 0), (5, 0), (1, 1), (5, 1), (2, 1))),
         (5, 1, None),

@@ -164,7 +164,8 @@ class Table:
     def _remove_copies(self, part: Part) -> None:
         """Rows are compared as text, which every type has, and in which NULL equals NULL."""
         ours, theirs = [], []
-        for i, name in self._names.items():
+        for i in (column.id for column in self._batch.schema.identity):
+            name = self._names[i]
             zero = " + '0'" if self._types[i] in ("real", "double precision") else ""  # -0 is 0
             ours.append(f"t.{name}{zero}")
             theirs.append(f"s.c{i}{zero}")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ssl
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import Secret, SourceSpec
 
 _FORM = "Write it as mysql://user@host:3306/database."
-_PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "server-id", "timeout")
+_PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "server-id", "timeout", "replica")
 _MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 
 
@@ -27,6 +28,7 @@ class Address:
     ssl_key: str | None
     server_id: int  # 0 for a random one
     timeout: float
+    replica: tuple[str, int] | None = None
 
     @classmethod
     def of(cls, spec: SourceSpec) -> Address:
@@ -58,6 +60,13 @@ class Address:
             given.get("ssl-key"),
             _whole(given, "server-id", 0, 2**32 - 1),
             _whole(given, "timeout", 30, 86400),
+            _host_and_port(given["replica"]) if "replica" in given else None,
+        )
+
+    @property
+    def for_reads(self) -> Address:
+        return (
+            replace(self, host=self.replica[0], port=self.replica[1], replica=None) if self.replica else self
         )
 
     def tls(self) -> ssl.SSLContext:
@@ -82,6 +91,14 @@ class Address:
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.netloc == text and "@" not in text:
+            return parts.hostname, parts.port or 3306
+    raise ConfigError("replica is not a host and a port", "Write it as replica=db-02:3306.")
 
 
 def _whole(given: dict[str, str], name: str, usual: int, most: int) -> int:

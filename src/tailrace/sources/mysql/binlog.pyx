@@ -9,14 +9,15 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
 from tailrace.sources.mysql.headers cimport make_statement, take_gtid_set, take_table_map, take_table_name
+from tailrace.sources.mysql.mariadb cimport inflate
 from tailrace.sources.mysql.packets cimport Window, crc32, raise_error, take_packed
-from tailrace.sources.mysql.progress cimport Progress
+from tailrace.sources.mysql.progress cimport DomainGtid, Progress
 from tailrace.sources.mysql.rows cimport RowDecoder
 from tailrace.sources.mysql.transactions cimport Transactions
 from tailrace.sources.native.batches cimport BEFORE, DELETE, INSERT
 from tailrace.sources.native.cells cimport Buffer, append, free_buffer
 from tailrace.sources.native.reader cimport (
-    Reader, damaged, left, take, take_byte, take_bytes, take_le, take_reader,
+    Reader, damaged, left, reader_of, take, take_byte, take_bytes, take_le, take_reader,
 )
 
 from io import BytesIO
@@ -34,6 +35,12 @@ cdef enum:
     DELETE_V1 = 25, INCIDENT = 26, HEARTBEAT = 27, IGNORABLE = 28, ROWS_QUERY = 29, WRITE_ROWS = 30
     UPDATE_ROWS = 31, DELETE_ROWS = 32, GTID = 33, ANONYMOUS = 34, PREVIOUS_GTIDS = 35, CONTEXT = 36
     VIEW_CHANGE = 37, XA_PREPARE = 38, PARTIAL_UPDATE = 39, PAYLOAD = 40, HEARTBEAT_V2 = 41, TAGGED_GTID = 42
+
+cdef enum:  # MariaDB's
+    ANNOTATE = 160, CHECKPOINT = 161, DOMAIN_GTID = 162, GTID_LIST = 163, ENCRYPTION = 164, QUERY_ZIPPED = 165
+    WRITE_ZIPPED_V1 = 166, DELETE_ZIPPED_V1 = 168, WRITE_ZIPPED = 169, DELETE_ZIPPED = 171
+    STANDALONE = 0x01, GROUPED = 0x02, XA_PREPARED = 0x40, XA_COMPLETED = 0x80  # flags of its GTID
+    ALTER_BEGUN = 0x02, ALTER_UNDONE = 0x08  # further flags
 
 cdef enum:
     HEADER = 19
@@ -53,6 +60,7 @@ cdef class _Binding:
     cdef object table
     cdef RowDecoder rows  # None for a table that is not captured, or that has a `problem`
     cdef str problem
+    cdef bint cascades  # changes to its rows may reach other tables
 
     cdef inline bint fits(self, Reader event) noexcept:
         return <size_t>len(self.map) == left(&event) > 0 and not memcmp(<char*>self.map, event.at, left(&event))
@@ -71,6 +79,7 @@ cdef class LogDecoder:
     cdef object listener
     cdef State state
     cdef bint checksums
+    cdef bint is_tentative  # the open statement is an ALTER that has only begun, or that failed
     cdef dict bindings  # by table
     cdef list recent  # by table id, modulo SLOTS
     cdef list mapped  # of the current statement, beside `mapped_ids`
@@ -93,6 +102,14 @@ cdef class LogDecoder:
 
     def __dealloc__(self):
         free_buffer(&self.mapped_ids)
+
+    @property
+    def in_transaction(self):
+        return self.state != BETWEEN
+
+    def forget_all(self):
+        for table in list(self.bindings):
+            self.forget(table)
 
     def forget(self, table):
         """Ask the listener about the table again."""
@@ -140,7 +157,9 @@ cdef class LogDecoder:
         self.idle = kind == HEARTBEAT or kind == HEARTBEAT_V2
         if self.idle:
             return 0
-        if not inner and (end or self.state != BETWEEN or kind not in (ROTATE, FORMAT)):
+        if not end and self.progress.domains is not None:
+            pass  # it made the event up; or, from 11.4 on, only a transaction's last event says where it ends
+        elif not inner and (end or self.state != BETWEEN or kind not in (ROTATE, FORMAT)):
             self.progress.advance(end)
 
         if kind == TABLE_MAP:
@@ -151,12 +170,14 @@ cdef class LogDecoder:
             self.rows(r, kind, BEFORE)
         elif kind in (DELETE_ROWS, DELETE_V1):
             self.rows(r, kind, DELETE)
-        elif kind in (GTID, ANONYMOUS, TAGGED_GTID):
+        elif kind == DOMAIN_GTID and self.progress.domains is not None:
+            self.domain_gtid(r, server_id, seconds)
+        elif kind in (GTID, ANONYMOUS, TAGGED_GTID) and self.progress.domains is None:
             self.expect(BETWEEN)
             self.progress.begin_tagged(r) if kind == TAGGED_GTID else self.progress.begin(r, kind == GTID)
             self.out.server_id = server_id
             self.state = NUMBERED
-        elif kind in (QUERY, EXECUTE_LOAD):
+        elif kind in (QUERY, EXECUTE_LOAD, QUERY_ZIPPED):
             self.query(r, kind, flags)
         elif kind == XID:
             self.expect(BEGUN)
@@ -171,6 +192,8 @@ cdef class LogDecoder:
         if kind == PAYLOAD and not inner:
             self.expect(NUMBERED)
             self.open_payload(r)
+        elif WRITE_ZIPPED_V1 <= kind <= DELETE_ZIPPED:
+            self.zipped_rows(r, kind)
         elif kind == XA_PREPARE:
             self.expect(BEGUN)
             if take_byte(&r) or self.unread is None:  # ONE PHASE, or read before
@@ -185,7 +208,7 @@ cdef class LogDecoder:
             self.progress.rotate(take_bytes(&r, left(&r)), offset)
         elif kind == FORMAT:
             self.progress.describe(seconds)
-        elif kind == PREVIOUS_GTIDS:
+        elif kind == PREVIOUS_GTIDS and self.progress.domains is None:
             self.progress.absorb(take_gtid_set(r))
         elif kind == INCIDENT:
             if not (self.progress.seen and self.state != BETWEEN):
@@ -194,7 +217,7 @@ cdef class LogDecoder:
                 self.finish()
         elif not flags & MAY_IGNORE and kind not in (
             STOP, INTVAR, APPEND_BLOCK, DELETE_FILE, RAND, USER_VAR, BEGIN_LOAD, IGNORABLE, ROWS_QUERY, CONTEXT,
-            VIEW_CHANGE,
+            VIEW_CHANGE, ANNOTATE, CHECKPOINT, GTID_LIST, ENCRYPTION,
         ):
             raise Damaged(
                 f"The binary log has an event of unknown type {kind} before "
@@ -205,19 +228,56 @@ cdef class LogDecoder:
             self.progress.boundary = self.progress.offset
         return 0
 
+    cdef int domain_gtid(self, Reader r, uint32_t server_id, uint32_t seconds) except -1:
+        """It stands for BEGIN or XA START too."""
+        cdef DomainGtid gtid
+        self.expect(BETWEEN)
+        gtid.number = take_le(&r, 8)
+        gtid.domain = take_le(&r, 4)
+        gtid.server = server_id
+        cdef int flags = take_byte(&r)
+        self.progress.begin_in_domain(gtid, seconds)
+        self.out.server_id, self.out.thread = server_id, 0
+        self.state = NUMBERED if flags & STANDALONE else BEGUN
+        take(&r, 8 if flags & GROUPED else 0)
+        if flags & (XA_PREPARED | XA_COMPLETED):
+            form, first, second = <int>take_le(&r, 4), take_byte(&r), take_byte(&r)
+            xid = f"X'{take_bytes(&r, first).hex()}',X'{take_bytes(&r, second).hex()}',{form}"
+            if flags & XA_PREPARED:
+                self.xa(f"XA START {xid}")
+            else:
+                self.state = NUMBERED
+        self.is_tentative = left(&r) and take_byte(&r) & (ALTER_BEGUN | ALTER_UNDONE)
+        return 0
+
+    cdef int zipped_rows(self, Reader r, int kind) except -1:
+        """Only what follows the bitmaps of columns is compressed."""
+        cdef Reader rest = r
+        cdef int which = (kind - WRITE_ZIPPED_V1) % 3
+        take(&rest, 8)
+        if kind >= WRITE_ZIPPED:
+            take(&rest, take_le(&rest, 2) - 2)
+        cdef uint64_t bitmap = (take_packed(&rest) + 7) // 8
+        take(&rest, 2 * bitmap if which == 1 else bitmap)
+        cdef bytes event = take_bytes(&r, left(&r) - left(&rest)) + inflate(rest)
+        plain = which + (WRITE_ROWS if kind >= WRITE_ZIPPED else WRITE_V1)
+        return self.rows(reader_of(event), plain, (INSERT, BEFORE, DELETE)[which])
+
     cdef inline int expect(self, State state) except -1:
         if self.state != state:
             damaged(f"the event before {self.progress.file.decode()}:{self.progress.offset} is out of place")
         return 0
 
-    cdef inline void finish(self) noexcept:
+    cdef inline int finish(self) except -1:
         self.progress.finish()
         self.state = BETWEEN
         self.mapped_ids.size = 0
         self.unread = None
+        return 0
 
     cdef int query(self, Reader r, int kind, int flags) except -1:
         cdef Reader status, database
+        cdef bytes text
         if self.state == BETWEEN:
             self.expect(NUMBERED)
         self.out.thread = take_le(&r, 4)
@@ -229,6 +289,9 @@ cdef class LogDecoder:
         take_reader(&r, status_size, &status)
         take_reader(&r, database_size, &database)
         take(&r, 1)
+        if kind == QUERY_ZIPPED:
+            text = inflate(r)
+            r = reader_of(text)
         # The server writes these itself, always in the same way.
         if left(&r) == 5 and _starts(r, b"BEGIN", 5):
             self.state = BEGUN
@@ -246,7 +309,7 @@ cdef class LogDecoder:
         elif _starts(r, b"XA ", 3):
             self.xa(take_bytes(&r, left(&r)).decode(errors="replace"))
         else:
-            if not self.progress.seen:
+            if not self.progress.seen and not self.is_tentative:
                 self.listener.statement(make_statement(status, database, r, flags & THREAD_SPECIFIC))
             if self.state == NUMBERED:
                 self.finish()
@@ -298,6 +361,7 @@ cdef class LogDecoder:
                 binding.rows = self.listener.bind(table, take_table_map(r))
             except Undecodable as error:
                 binding.problem = str(error)
+        binding.cascades = self.listener.cascades_from(table)
         self.forget(table)
         binding.map = take_bytes(&event, left(&event))
         self.bindings[table] = binding
@@ -331,6 +395,8 @@ cdef class LogDecoder:
                 problem = str(error)
         if problem is not None:
             self.listener.skipped(binding.table, problem)
+        if binding.cascades and op != INSERT:
+            self.listener.passed(binding.table, op == DELETE)
         if self.unread is not None:
             self.unread.add(binding.table)
         return 0

@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import Selection
 from tailrace.sources.mysql.session import DENIED, MISSING, Interrupted, Refused, Session
+from tailrace.sources.mysql.shadows import is_shadow
 from tailrace.sources.mysql.types import UnknownLabel, UnknownType, make_column, parse_type, quote
 
 SYSTEM = ("mysql", "sys", "information_schema", "performance_schema", "mysql_innodb_cluster_metadata")
+_STORED = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')"
+_ROW_END = ("period", "end")
+# MariaDB prints a default as SQL, and marks an expression in no other way.
+_CONSTANT = re.compile(r"-?[0-9.]+(e[-+]?[0-9]+)?|[bx]?'([^'\\]|''|\\.)*'", re.DOTALL)
+
+
+class _Entry(NamedTuple):
+    position: int
+    name: str
+    type: str
+    charset: str | None
+    nullable: str
+    key: str
+    default: str | None
+    extra: str
+    expression: str | None
+
+
+def is_versioned(schema: Schema) -> bool:
+    """MariaDB keeps such a table's past rows in it, and logs them like any others."""
+    return any(_ROW_END in column.details for column in schema.columns)
 
 
 def qualified(table: TableId) -> str:
@@ -27,13 +50,17 @@ class Definition:
     columns: tuple[Column, ...]
     keys: tuple[tuple[str, ...], ...]  # unique and NOT NULL, the best first
     primary: bool
+    defaulted: frozenset[str] = frozenset()  # columns with a default that is not NULL
+    computed: frozenset[str] = frozenset()  # those whose value, or default, is not a constant
+
+    def key(self, earlier: tuple[str, ...]) -> tuple[str, ...]:
+        if not self.primary and earlier in self.keys:  # one more unique index is no reason to change keys
+            return earlier
+        return self.keys[0] if self.keys else ()
 
     def schema(self, previous: Schema | None) -> Schema:
-        key = self.keys[0] if self.keys else ()
-        if previous and not self.primary:  # one more unique index is no reason to change keys
-            earlier = tuple(c.name for c in previous.key_columns)
-            key = earlier if earlier in self.keys else key
-        return Schema.of(self.columns, key, previous)
+        earlier = tuple(c.name for c in previous.key_columns) if previous else ()
+        return Schema.of(self.columns, self.key(earlier), previous)
 
 
 class Catalog:
@@ -59,9 +86,16 @@ class Catalog:
                 f"MySQL at {self._session.address} has no database {name} that this user can see",
                 f"Correct the URL, or GRANT SELECT ON {quote(name)}.* to the user.",
             )
-        return _text(rows[0][0])
+        return text_of(rows[0][0])
 
     def selects(self, table: TableId) -> bool:
+        return self._matches(table) and not is_shadow(table, self._selection)
+
+    def passes_over(self, table: TableId) -> bool:
+        """Whether it is left out only for its name, which is like an online schema change's."""
+        return self._matches(table) and is_shadow(table, self._selection)
+
+    def _matches(self, table: TableId) -> bool:
         return (
             table.database not in SYSTEM
             and self.database in ("", table.database)
@@ -69,7 +103,7 @@ class Catalog:
         )
 
     def tables(self) -> list[TableId]:
-        rows = self._about("TABLES", "TABLE_TYPE = 'BASE TABLE'", "")
+        rows = self._about("TABLES", _STORED, "")
         return sorted(table for table in rows if table.database not in SYSTEM)
 
     def selected(self) -> dict[TableId, Definition]:
@@ -91,15 +125,17 @@ class Catalog:
 
     def peek(self, table: TableId) -> Definition | None:
         """Waits for no lock."""
-        found = self._about("TABLES", "TABLE_TYPE = 'BASE TABLE'", "", table)
-        return next(iter(self._definitions(found, table).values()), None)
+        return next(iter(self._definitions(None, table).values()), None)
+
+    def has_snapshots(self, table: TableId) -> bool:
+        return bool(self._about("TABLES", "ENGINE = 'InnoDB'", "", table))
 
     def writes_only_itself(self, table: TableId) -> bool:
         """Whether it is certainly a table with no trigger. Only a user with the TRIGGER grant sees those."""
         grants = self.grants()
         return (
             any("TRIGGER" in grants.get(scope, ()) for scope in ("*", table.database))
-            and bool(self._about("TABLES", "TABLE_TYPE = 'BASE TABLE'", "", table))
+            and bool(self._about("TABLES", _STORED, "", table))
             and not self._session.query(
                 """SELECT 1 FROM information_schema.TRIGGERS
                 WHERE EVENT_OBJECT_SCHEMA = %s AND EVENT_OBJECT_TABLE = %s""",
@@ -117,7 +153,7 @@ class Catalog:
         """Privileges by database, with `*` for the whole server. Includes those of active roles."""
         grants = defaultdict[str, set[str]](set)
         for (line,) in self._session.query("SHOW GRANTS"):
-            names, _, rest = _text(line).removeprefix("GRANT ").partition(" ON ")
+            names, _, rest = text_of(line).removeprefix("GRANT ").partition(" ON ")
             scope, whole, _ = rest.partition(".* TO ")
             if whole:
                 every = "SELECT, TRIGGER, RELOAD, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT"
@@ -139,12 +175,22 @@ class Catalog:
         raise UnknownLabel(f"The catalog does not give label {index + 1} of column {column.name} exactly")
 
     def _definitions(
-        self, tables: Iterable[TableId], only: TableId | None = None
+        self, tables: Iterable[TableId] | None, only: TableId | None = None
     ) -> dict[TableId, Definition]:
-        fields = ", ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, IS_NULLABLE, COLUMN_KEY"
+        kinds = self._about("TABLES", _STORED, ", TABLE_TYPE, ENGINE", only)
+        fields = """, ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, IS_NULLABLE, COLUMN_KEY,
+            COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION"""
         columns = self._about("COLUMNS", "TRUE", fields, only)
-        indexes = self._about("STATISTICS", "NON_UNIQUE = 0", ", INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME", only)
-        return {t: _define(t, sorted(columns[t]), sorted(indexes.get(t, ()))) for t in tables if t in columns}
+        fields = ", INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, INDEX_TYPE"
+        indexes = self._about("STATISTICS", "NON_UNIQUE = 0", fields, only)
+        found = {}
+        for table in (t for t in (kinds if tables is None else tables) if t in kinds and t in columns):
+            entries, parts = sorted(map(_Entry._make, columns[table])), sorted(indexes.get(table, ()))
+            if self._session.mariadb:
+                found[table] = _define_on_mariadb(table, entries, parts, *kinds[table][0])
+            else:
+                found[table] = _define(table, entries, parts)
+        return found
 
     def _about(
         self, view: str, where: str, fields: str, only: TableId | None = None
@@ -154,27 +200,55 @@ class Catalog:
         sql = f"SELECT TABLE_SCHEMA, TABLE_NAME{fields} FROM information_schema.{view} WHERE {where}{scope}"
         found = defaultdict(list)
         for row in self._session.query(sql, *values):
-            database, name, *rest = (_text(v) if isinstance(v, bytes) else v for v in row)
+            database, name, *rest = (text_of(v) if isinstance(v, bytes) else v for v in row)
             found[TableId(database, name)].append(tuple(rest))
         return dict(found)
 
 
-def _define(table: TableId, rows: list[tuple[Any, ...]], index_rows: list[tuple[Any, ...]]) -> Definition:
+def _define(table: TableId, entries: list[_Entry], index_rows: list[tuple[Any, ...]]) -> Definition:
     try:
-        columns = tuple(
-            make_column(name, kind, charset, null == "YES") for _, name, kind, charset, null, _ in rows
-        )
+        columns = tuple(make_column(e.name, e.type, e.charset, e.nullable == "YES") for e in entries)
     except UnknownType as error:
         raise UnknownType(f"{table}: {error.cause}", error.remedy) from None
     indexes = defaultdict(list)
-    for index, _, name in index_rows:
+    for index, _, name, _ in index_rows:
         indexes[index].append(name)
     required = {c.name for c in columns if not c.nullable}
-    chosen = {row[1] for row in rows if row[5] == "PRI"}  # what the server uses, so a minimal image has it
+    chosen = {e.name for e in entries if e.key == "PRI"}  # what the server uses, so a minimal image has it
     usable = [name for name, parts in indexes.items() if required.issuperset(parts)]
     usable.sort(key=lambda name: (name != "PRIMARY", set(indexes[name]) != chosen))
-    return Definition(columns, tuple(tuple(indexes[name]) for name in usable), "PRIMARY" in usable)
+    return Definition(
+        columns,
+        tuple(tuple(indexes[name]) for name in usable),
+        "PRIMARY" in usable,
+        frozenset(e.name for e in entries if e.default is not None),
+        frozenset(e.name for e in entries if "GENERATED" in e.extra or "auto_increment" in e.extra),
+    )
 
 
-def _text(value: str | bytes) -> str:
+def _define_on_mariadb(
+    table: TableId, entries: list[_Entry], index_rows: list[tuple[Any, ...]], kind: str, engine: str
+) -> Definition:
+    """Adds what the log has but the catalog hides: a versioned row's period, and hashes of long keys."""
+    entries = [e._replace(default=None) if e.default == "NULL" else e for e in entries]
+    hashes = {row[0] for row in index_rows if row[3] == "HASH" and engine != "MEMORY"}
+    if kind == "SYSTEM VERSIONED" and not any(e.expression == "ROW END" for e in entries):
+        for edge in ("start", "end"):
+            period = _Entry(
+                0, f"row_{edge}", "timestamp(6)", None, "NO", "", None, "GENERATED", f"ROW {edge.upper()}"
+            )
+            entries.append(period)
+        index_rows = [*index_rows, *((index, 0, "row_end", "") for index in {row[0] for row in index_rows})]
+    definition = _define(table, entries, index_rows)
+    columns = [
+        replace(column, details=(_ROW_END,)) if entry.expression == "ROW END" else column
+        for column, entry in zip(definition.columns, entries, strict=True)
+    ]
+    if hashes:
+        columns[-1] = replace(columns[-1], details=(*columns[-1].details, ("hashes", str(len(hashes)))))
+    expressions = {e.name for e in entries if e.default is not None and not _CONSTANT.fullmatch(e.default)}
+    return replace(definition, columns=tuple(columns), computed=definition.computed | expressions)
+
+
+def text_of(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value

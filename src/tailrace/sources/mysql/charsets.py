@@ -64,7 +64,10 @@ def canonical(charset: str) -> str:
 
 
 def charset_of_collation(collation: int) -> str | None:
-    return _BY_COLLATION.get(collation)
+    """MariaDB adds NO PAD twins at 1024 and above, and from 2048 a block of 256 for each Unicode set."""
+    if 2048 <= collation < 3328:
+        return ("utf8mb3", "utf8mb4", "ucs2", "utf16", "utf32")[(collation - 2048) // 256]
+    return _BY_COLLATION.get(collation - 1024 if 1024 < collation < 1280 else collation)
 
 
 def python_character(charset: str, code: int) -> int:

@@ -2,47 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
-from tailrace.model.errors import ConfigError
+from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.schema import TableId
 from tailrace.model.source import Finding
 from tailrace.sources.mysql.catalog import Catalog, qualified
-from tailrace.sources.mysql.session import NO_BINLOG, Session
+from tailrace.sources.mysql.foreign_keys import unlogged_links
+from tailrace.sources.mysql.hosting import Hosting
+from tailrace.sources.mysql.session import Session
 from tailrace.sources.mysql.types import quote
-
-_DAY = 86400
 
 
 def check(session: Session, catalog: Catalog) -> Iterator[Finding]:
     settings = dict(session.query("SHOW GLOBAL VARIABLES"))
-    yield from _settings(settings)
-    tables = []
+    yield from _settings(session, Hosting(settings, session.mariadb))
+    everything = []
     try:
-        tables = [table for table in catalog.tables() if catalog.selects(table)]
+        everything = catalog.tables()
     except ConfigError as error:
         yield Finding(error.cause, error.remedy)
+    tables = [table for table in everything if catalog.selects(table)]
     yield from _grants(session, catalog, settings, tables)
     if settings["log_bin"] == "ON" and session.allowed("SHOW BINARY LOGS") is not None:
         yield from _filters(session, settings, tables)
-    if settings.get("innodb_native_foreign_keys") != "OFF":  # where it is, cascades are logged
-        yield from _cascades(session, tables)
+    yield from _cascades(session, catalog, tables)
+    if shadows := [str(table) for table in everything if catalog.passes_over(table)]:
+        problem = f"Not copied, for being named like an online schema change's helpers: {', '.join(shadows)}"
+        yield Finding(problem, "To copy one, add its name to `tables`.", fatal=False)
+    if session.address.replica:
+        yield from _replica(session, settings)
 
 
-def _settings(settings: dict[str, Any]) -> Iterator[Finding]:
+def _settings(session: Session, hosting: Hosting) -> Iterator[Finding]:
+    settings = hosting.settings
     if settings["log_bin"] != "ON":
-        yield Finding("The server keeps no binary log", NO_BINLOG)
+        yield Finding("The server keeps no binary log", hosting.to_log())
     if settings.get("server_id") == "0":
-        yield Finding("server_id is 0, so the server will not send its log", "SET PERSIST server_id = 1;")
+        yield Finding("server_id is 0, so the server will not send its log", hosting.to_set("server_id", 1))
     if (value := settings.get("binlog_format", "ROW")) != "ROW":
-        yield Finding(f"binlog_format is {value}, not ROW", "SET PERSIST binlog_format = 'ROW';")
-    if (value := settings["binlog_row_image"]) != "FULL":
+        yield Finding(f"binlog_format is {value}, not ROW", hosting.to_set("binlog_format", "ROW"))
+    if (value := settings["binlog_row_image"]) not in ("FULL", "FULL_NODUP"):
         problem = f"binlog_row_image is {value}: an INSERT that leaves out a column has its table read again"
-        yield Finding(problem, "SET PERSIST binlog_row_image = 'FULL';", fatal=False)
-    if 0 < (seconds := int(settings["binlog_expire_logs_seconds"])) < _DAY:
-        problem = f"The binary log expires after {seconds} seconds: a longer stop has every table read again"
-        yield Finding(problem, f"SET PERSIST binlog_expire_logs_seconds = {7 * _DAY};", fatal=False)
+        yield Finding(problem, hosting.to_set("binlog_row_image", "FULL"), fatal=False)
+    yield from hosting.retention(session)
 
 
 def _grants(
@@ -60,7 +65,7 @@ def _grants(
 
     if "REPLICATION SLAVE" not in everywhere:
         yield lacks("REPLICATION SLAVE", "*.*", "to read the binary log")
-    if not everywhere & {"REPLICATION CLIENT", "SUPER"}:
+    if not everywhere & {"REPLICATION CLIENT", "BINLOG MONITOR", "SUPER"}:
         yield lacks("REPLICATION CLIENT", "*.*", "to find the binary log's end")
     for database in sorted({table.database for table in tables}):
         if "SELECT" not in everywhere | grants.get(database, set()) and any(
@@ -69,6 +74,8 @@ def _grants(
             if table.database == database
         ):
             yield lacks("SELECT", f"{quote(database)}.*", f"to read the tables of {database}")
+    if session.mariadb:
+        return
     sees_commits = session.allowed("SELECT 1 FROM performance_schema.metadata_locks LIMIT 1")
     if not (sees_commits or "RELOAD" in everywhere or settings["gtid_mode"] == "ON"):
         yield lacks("RELOAD", "*.*", "to know that a snapshot sees every commit, since GTIDs are off")
@@ -87,14 +94,23 @@ def _filters(session: Session, settings: dict[str, Any], tables: Sequence[TableI
         yield Finding(problem, "Start mysqld with --log-replica-updates.")
 
 
-def _cascades(session: Session, tables: Sequence[TableId]) -> Iterator[Finding]:
-    rows = session.query(
-        """SELECT CONSTRAINT_SCHEMA, TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS
-        WHERE UPDATE_RULE IN ('CASCADE', 'SET NULL') OR DELETE_RULE IN ('CASCADE', 'SET NULL')"""
-    )
-    if children := sorted({TableId(*row) for row in rows}.intersection(tables)):
+def _cascades(session: Session, catalog: Catalog, tables: Sequence[TableId]) -> Iterator[Finding]:
+    links = unlogged_links(session, catalog) if tables else []
+    if children := sorted({link.child for link in links if link.cascades}.intersection(tables)):
         yield Finding(
-            f"MySQL does not log what foreign keys cascade into {', '.join(map(str, children))}",
-            "Run `tailrace repair` on them after such a change, or change child rows explicitly.",
+            f"The server does not log what foreign keys cascade into {', '.join(map(str, children))}",
+            "After such a change they are marked stale and read again: see repair.stale_every.",
             fatal=False,
         )
+
+
+def _replica(session: Session, settings: Mapping[str, Any]) -> Iterator[Finding]:
+    if not session.mariadb and settings["gtid_mode"] != "ON":
+        yield Finding(
+            "Reading from a replica needs GTIDs", "Set gtid_mode to ON, or take replica out of the URL."
+        )
+    with closing(Session(session.address.for_reads)) as replica:
+        try:
+            replica.query("SELECT 1")
+        except TailraceError as error:  # capture does not need it
+            yield Finding(error.cause, error.remedy, fatal=False)

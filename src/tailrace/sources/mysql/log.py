@@ -77,7 +77,8 @@ class MySqlLog:
             position["unread"] = unread
         latest = decoder.progress.commit_time / 1e6
         lag = max(0.0, time.time() - latest) if behind and latest and not decoder.idle else 0.0
-        return Step(decoder.out.take(STEP_BYTES // 2), position, lag)
+        events = decoder.out.take(STEP_BYTES // 2)
+        return Step([*events, *self._tracker.stale(events)], position, lag)
 
     def _open(self, place: Place, gap: str | None = None) -> None:
         address, stream = self._stream.address, self._stream
@@ -94,7 +95,7 @@ class MySqlLog:
         stream.query(
             """SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32',
             @master_heartbeat_period = %s, @source_heartbeat_period = %s, @slave_uuid = %s,
-            @replica_uuid = %s""",
+            @replica_uuid = %s, @mariadb_slave_capability = 4""",
             *[heartbeat] * 2,
             *[str(uuid.uuid4())] * 2,
         )

@@ -17,11 +17,12 @@ class Gap(Exception):
 class Place:
     """On `server` the file and offset count. On any other, only the GTIDs do."""
 
-    server: str  # its UUID
+    server: str  # its UUID, or `mariadb-` and its id
     file: str
     offset: int
     gtids: str | None = None  # every transaction so far, if all are known and they have GTIDs
     created: int = 0  # when `file` was begun, if known: a log that was reset uses the same names again
+    awaited: str = ""  # MariaDB's `gtids` that lie further on in this log, so all up to them is skipped
 
     @classmethod
     def of(cls, position: Position) -> Place:
@@ -29,6 +30,10 @@ class Place:
 
     def to_json(self) -> Position:
         return {name: getattr(self, name) for name in self.__slots__}
+
+    @property
+    def mariadb(self) -> bool:
+        return self.server.startswith("mariadb-")
 
     @property
     def order(self) -> tuple[int, int]:

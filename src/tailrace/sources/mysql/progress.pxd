@@ -4,6 +4,11 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from tailrace.sources.native.cells cimport Cells
 from tailrace.sources.native.reader cimport Reader
 
+ctypedef struct DomainGtid:
+    uint32_t domain
+    uint32_t server
+    uint64_t number
+
 
 @cython.final
 cdef class Progress:
@@ -24,6 +29,12 @@ cdef class Progress:
     cdef bytes source
     cdef int64_t first, next, limit
 
+    # MariaDB's: the last of each domain, but for the `latest`, which is yet to be added if it `is_new`.
+    cdef dict domains  # None on MySQL
+    cdef dict awaited
+    cdef DomainGtid current, latest
+    cdef bint is_new
+
     cdef bint seen  # the open transaction was read before
     cdef readonly int64_t commit_time
 
@@ -33,7 +44,8 @@ cdef class Progress:
     cdef int absorb(self, object previous) except -1
     cdef int begin(self, Reader event, bint numbered) except -1
     cdef int begin_tagged(self, Reader event) except -1
+    cdef int begin_in_domain(self, DomainGtid gtid, uint32_t seconds) except -1
     cdef int number(self, const uint8_t* uuid, bytes tag, int64_t number) except -1
-    cdef void finish(self) noexcept
+    cdef int finish(self) except -1
     cdef int put_id(self, Cells* cells) except -1
     cdef int store(self) except -1

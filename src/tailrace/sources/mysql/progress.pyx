@@ -9,6 +9,7 @@ from tailrace.sources.native.cells cimport append, append_byte, end_bytes
 from tailrace.sources.native.reader cimport damaged, left, take, take_bytes, take_le
 from tailrace.sources.native.text cimport append_digits
 
+from tailrace.sources.mysql import domains
 from tailrace.sources.mysql.gtids import GtidSet
 from tailrace.sources.mysql.position import Gap, Place
 
@@ -20,15 +21,25 @@ cdef class Progress:
         self.file = start.file.encode()
         self.created = start.created
         self.offset = self.boundary = self.resumed = start.offset
-        self.gtids = GtidSet.parse(start.gtids or "")
+        if start.mariadb:
+            self.domains, self.awaited = domains.parse(start.gtids or ""), domains.parse(start.awaited)
+        else:
+            self.gtids = GtidSet.parse(start.gtids or "")
         self.complete = self.numbered = start.gtids is not None
         self.tag = self.source = b""
 
     def place(self):
         """After the last whole transaction."""
         self.store()
-        gtids = str(self.gtids) if self.complete and self.numbered else None
-        return Place(self.server, self.file.decode(), max(self.boundary, self.resumed), gtids, self.created)
+        gtids = str(self.gtids) if self.domains is None else domains.render(self.domains)
+        return Place(
+            self.server,
+            self.file.decode(),
+            max(self.boundary, self.resumed),
+            gtids if self.complete and self.numbered else None,
+            self.created,
+            domains.render(self.awaited or {}),
+        )
 
     cdef int rotate(self, bytes file, uint64_t offset) except -1:
         if not file.isascii():
@@ -96,6 +107,19 @@ cdef class Progress:
         self.seen = self.boundary < self.resumed
         return self.number(uuid, tag, number)
 
+    cdef int begin_in_domain(self, DomainGtid gtid, uint32_t seconds) except -1:
+        if gtid.domain != self.latest.domain:
+            self.store()
+        self.current = gtid
+        self.commit_time = <int64_t>seconds * 1000000
+        self.seen = self.boundary < self.resumed
+        if self.awaited and gtid.domain in self.awaited:
+            server, number = self.awaited[gtid.domain]
+            if gtid.server == server and gtid.number > number:  # to skip on would be to skip for ever
+                raise Gap(f"the server's log lacks the transaction {gtid.domain}-{server}-{number}")
+            self.seen = True
+        return 0
+
     cdef int number(self, const uint8_t* uuid, bytes tag, int64_t number) except -1:
         self.numbered = True
         cdef bint same = self.source and memcmp(uuid, self.uuid, 16) == 0 and tag == self.tag
@@ -113,19 +137,34 @@ cdef class Progress:
         self.seen |= self.limit == number
         return 0
 
-    cdef void finish(self) noexcept:
-        if self.numbered and self.next < self.limit and not self.seen:
-            self.next += 1
+    cdef int finish(self) except -1:
+        if self.domains is None:
+            if self.numbered and self.next < self.limit and not self.seen:
+                self.next += 1
+        elif not self.seen:
+            self.latest, self.is_new = self.current, True
+        elif self.awaited.get(self.current.domain) == (self.current.server, self.current.number):
+            del self.awaited[self.current.domain]
         self.boundary = self.offset
+        return 0
 
     cdef int put_id(self, Cells* cells) except -1:
         cdef bytes prefix = self.source if self.numbered else self.file
+        if self.domains is not None:
+            append_digits(&cells.heap, self.current.domain, 1)
+            append_byte(&cells.heap, b"-")
+            append_digits(&cells.heap, self.current.server, 1)
+            append_byte(&cells.heap, b"-")
+            append_digits(&cells.heap, self.current.number, 1)
+            return end_bytes(cells)
         append(&cells.heap, <const char*>prefix, len(prefix))
         append_byte(&cells.heap, b":")
         append_digits(&cells.heap, self.next if self.numbered else self.boundary, 1)
         return end_bytes(cells)
 
     cdef int store(self) except -1:
+        if self.is_new:
+            self.domains[self.latest.domain], self.is_new = (self.latest.server, self.latest.number), False
         if self.first < self.next:
             self.gtids.add(self.source.decode(), self.first, self.next)
             self.first = self.next

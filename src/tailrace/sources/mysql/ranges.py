@@ -12,13 +12,13 @@ from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.source import KeyRange
 from tailrace.sources.mysql.catalog import qualified
 from tailrace.sources.mysql.session import Session
-from tailrace.sources.mysql.types import charset_of, parse_type, quote
+from tailrace.sources.mysql.types import PRINTED, charset_of, parse_type, quote
 
 RANGE_BYTES = 64 << 20
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _TIMES = ("date", "datetime", "timestamp", "time")
 # The rest sort in one way and compare in another, or do not survive being printed.
-_ORDERED = (*_INTEGERS, *_TIMES, "decimal", "year", "char", "varchar", "binary", "varbinary")
+_ORDERED = (*_INTEGERS, *_TIMES, "decimal", "year", "char", "varchar", "binary", "varbinary", *PRINTED)
 
 Edge = list[str]  # the first columns of a key, each as the hexadecimal of its text
 
@@ -42,7 +42,7 @@ def split(session: Session, table: TableId, schema: Schema) -> list[KeyRange]:
 
 def condition(schema: Schema, bounds: Any) -> str:
     """From the first edge, inclusive, to the second."""
-    columns, (low, high) = _range_columns(schema), bounds
+    columns, (low, high, *_) = _range_columns(schema), bounds
     sides = [
         _compare(columns, edge, *signs) for edge, signs in ((low, (">", ">=")), (high, ("<", "<"))) if edge
     ]
@@ -91,6 +91,8 @@ def _compare(columns: Sequence[Column], edge: Edge, sign: str, last_sign: str) -
 
 def _literal(column: Column, hexadecimal: str) -> str:
     kind, data = parse_type(column.source_type).name, bytes.fromhex(hexadecimal)
+    if kind in PRINTED:
+        return f"x'{data.hex()}'"
     if kind.endswith(("char", "binary")):
         return f"_{charset_of(column)} x'{data.hex()}'"
     if not re.fullmatch(rb"[-0-9.: ]+", data):

@@ -13,6 +13,7 @@ cdef enum Before:
 ctypedef struct Field:
     PyObject* codec  # kept alive by `RowDecoder.codecs`
     int size  # of the value, or of the length before it
+    bint is_rare  # see `rare_value`
     Before before  # what the update's first image had
     Reader before_value
 
@@ -23,6 +24,7 @@ cdef class RowDecoder:
     cdef readonly list codecs
     cdef Field* fields
     cdef size_t json_columns
+    cdef size_t hashes  # MariaDB's hidden columns behind long unique keys, after all others
     cdef Buffer scratch
 
     # `event` starts at the number of columns. `op` is INSERT, DELETE or, for updates, BEFORE.
@@ -30,4 +32,5 @@ cdef class RowDecoder:
     cdef int image(self, Reader* r, int op, const uint8_t* logged, size_t count, const uint8_t* diffs) except -1
     cdef int unlogged(self, size_t column, int op) except -1
     cdef int value(self, Field* field, Reader* r) except -1
+    cdef int rare_value(self, Field* field, Reader* r) except -1
     cdef int patched(self, Field* field, Reader* r) except -1

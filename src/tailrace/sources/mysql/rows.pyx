@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from tailrace.sources.mysql cimport values
+from tailrace.sources.mysql.mariadb cimport inflate, take_old_datetime, take_old_time, take_old_timestamp
 from tailrace.sources.mysql.packed cimport print_decimal, print_json, take_decimal, unpack_clock, unpack_datetime
 from tailrace.sources.mysql.packets cimport take_packed
 from tailrace.sources.native.batches cimport AFTER, BEFORE, INSERT
@@ -39,9 +40,10 @@ cdef size_t count_bits(const uint8_t* bits, size_t width) noexcept:
 cdef class RowDecoder:
     """`sizes` come from `layout.field_sizes`."""
 
-    def __cinit__(self, TableBuilder table not None, list sizes):
+    def __cinit__(self, TableBuilder table not None, list sizes, size_t hashes=0):
         cdef Codec codec
         self.table = table
+        self.hashes = hashes
         self.codecs = values.codecs_of(table.schema)
         self.fields = <Field*>calloc(table.width + 1, sizeof(Field))
         if self.fields == NULL:
@@ -49,6 +51,7 @@ cdef class RowDecoder:
         for codec, size in zip(self.codecs, sizes, strict=True):
             self.fields[codec.index].codec = <PyObject*>codec
             self.fields[codec.index].size = size
+            self.fields[codec.index].is_rare = codec.is_compressed or codec.has_old_format
             self.json_columns += codec.kind == values.JSON
 
     def __dealloc__(self):
@@ -56,7 +59,7 @@ cdef class RowDecoder:
         free_buffer(&self.scratch)
 
     cdef int decode(self, Reader event, int op, bint partial) except -1:
-        cdef size_t width = self.table.width
+        cdef size_t width = self.table.width + self.hashes
         if take_packed(&event) != width:
             damaged("a row event does not have the columns of its table map")
         cdef const uint8_t* first = take(&event, (width + 7) // 8)
@@ -100,6 +103,10 @@ cdef class RowDecoder:
                 field.before = WAS_VALUE
                 self.value(field, r)
             seen += 1
+        for i in range(self.table.width, self.table.width + self.hashes):
+            if _bit(logged, i):
+                take(r, 0 if _bit(nulls, seen) else 8)
+                seen += 1
         return self.table.end()
 
     cdef int unlogged(self, size_t column, int op) except -1:
@@ -129,6 +136,8 @@ cdef class RowDecoder:
             if cells.width == 16:
                 return put_decimal(cells, <int128><uint64_t>number)
             return put_int64(cells, number) if cells.width == 8 else put_int32(cells, <int>number)
+        if field.is_rare:
+            return self.rare_value(field, r)
         if kind == values.ENUM or kind == values.SET:
             return (<Codec>field.codec).put_labels(self.table, take_le(r, size))
         if kind >= values.CHAR:
@@ -173,8 +182,29 @@ cdef class RowDecoder:
             return put_int64(cells, -fraction if number < 0 else fraction)
         if kind == values.YEAR:
             number = take_byte(r)
+            if (<Codec>field.codec).size == 2:  # as MariaDB prints a YEAR(2)
+                return put_int32(cells, number % 100)
             return put_int32(cells, number + 1900 if number else 0)
         return (<Codec>field.codec).put_integer(self.table, take_be(r, size))
+
+    cdef int rare_value(self, Field* field, Reader* r) except -1:
+        cdef Codec codec = <Codec>field.codec
+        cdef Cells* cells = &self.table.columns[codec.index]
+        cdef Reader part
+        cdef Date date
+        cdef int64_t number
+        cdef bytes content
+        if codec.is_compressed:
+            take_reader(r, take_le(r, field.size), &part)
+            content = inflate(part)
+            return codec.put_string(self.table, reader_of(content))
+        if codec.kind == values.TIME:
+            return put_int64(cells, take_old_time(r, codec.size))
+        if codec.kind == values.DATETIME:
+            number = take_old_datetime(r, codec.size, &date)
+            return codec.put_moment(self.table, date, number)
+        number = take_old_timestamp(r, codec.size)
+        return put_int64(cells, number) if number else self.table.put_substitute(codec.index)
 
     cdef int patched(self, Field* field, Reader* r) except -1:
         cdef Codec codec = <Codec>field.codec

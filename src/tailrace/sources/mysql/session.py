@@ -35,6 +35,8 @@ _PASSING = MISSING | {
     1226,
     1317,
     1412,
+    1927,
+    1969,
     3024,
     3032,
     3169,
@@ -42,10 +44,12 @@ _PASSING = MISSING | {
 }
 _PASSING |= {*range(1154, 1162), 2003, 2006, 2013, 2014, 2055}
 _SETUP = """SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1,
-    max_execution_time = 0, information_schema_stats_expiry = 0, completion_type = 'NO_CHAIN',
-    sql_select_limit = 18446744073709551615, sql_big_selects = 1, transaction_isolation = 'REPEATABLE-READ',
-    lock_wait_timeout = 10, net_write_timeout = 3600, wait_timeout = 28800
+    completion_type = 'NO_CHAIN', sql_select_limit = 18446744073709551615, sql_big_selects = 1,
+    lock_wait_timeout = 10, net_write_timeout = 3600, wait_timeout = 28800, sql_quote_show_create = 1"""
+_MYSQL_SETUP = """max_execution_time = 0, information_schema_stats_expiry = 0,
+    transaction_isolation = 'REPEATABLE-READ'
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"""
+_MARIADB_SETUP = "max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0"
 
 
 class Refused(TailraceError):
@@ -79,6 +83,10 @@ class Session:
         self._connect()
         return self._server
 
+    @property
+    def mariadb(self) -> bool:
+        return self.server.startswith("mariadb-")
+
     def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         connection = self._connect()
         with self.errors(), connection.cursor() as cursor:
@@ -100,7 +108,8 @@ class Session:
 
     def status(self) -> tuple[Any, ...]:
         """File, offset, the databases to log, those to ignore, and the executed GTIDs."""
-        rows = self.query("SHOW BINARY LOG STATUS" if self.version >= (8, 2) else "SHOW MASTER STATUS")
+        renamed = self.version >= (8, 2) and not self.mariadb
+        rows = self.query("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")
         if not rows:
             raise TailraceError(f"MySQL at {self.address} keeps no binary log", NO_BINLOG)
         return rows[0]
@@ -244,15 +253,20 @@ class Session:
 
     def _set_up(self) -> None:
         version = self._connection.server_version
-        if "mariadb" in version.lower():
-            raise TailraceError(f"The server at {self.address} is MariaDB", "Use MySQL 8.0 or later.")
+        mariadb = "mariadb" in version.lower()
+        version = version.removeprefix("5.5.5-") if mariadb else version
         self._version = tuple(map(int, re.findall(r"\d+", version)[:3]))
-        if self._version < (8, 0, 14):
+        if self._version < ((10, 11) if mariadb else (8, 0, 14)):
             raise TailraceError(
-                f"The server at {self.address} is MySQL {version}", "Use MySQL 8.0.14 or later."
+                f"The server at {self.address} is {'MariaDB' if mariadb else 'MySQL'} {version}",
+                "Use MySQL 8.0.14 or MariaDB 10.11, or a later one.",
             )
-        self.query(_SETUP)
-        self._server = self.value("SELECT @@server_uuid")
+        self.query(f"{_SETUP}, {_MARIADB_SETUP if mariadb else _MYSQL_SETUP}")
+        if mariadb:
+            self.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self._server = self.value(
+            "SELECT CONCAT('mariadb-', @@server_id)" if mariadb else "SELECT @@server_uuid"
+        )
 
 
 def _readable(sock: socket.socket, timeout: float) -> bool:

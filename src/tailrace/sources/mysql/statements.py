@@ -13,13 +13,14 @@ from tailrace.model.schema import TableId
 
 _ANSI_QUOTES, _NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20
 _OBJECTS = {"TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA"}
-_PROGRAMS = {"VIEW", "TRIGGER", "FUNCTION"}  # through which a statement can write other tables
+_PROGRAMS = {"VIEW", "TRIGGER", "FUNCTION", "PACKAGE"}  # through which a statement can write other tables
 _OTHER_OBJECTS = {"USER", "ROLE", "PROCEDURE", "EVENT", "SERVER", "TABLESPACE", "LOGFILE", "INSTANCE"}
-_OTHER_OBJECTS |= {"REFERENCE", "RESOURCE", "LIBRARY", "TEMPORARY"}
+_OTHER_OBJECTS |= {"REFERENCE", "RESOURCE", "LIBRARY", "TEMPORARY", "SEQUENCE"}
 _INERT = {"GRANT", "REVOKE", "ANALYZE", "OPTIMIZE", "FLUSH", "SET", "INSTALL", "UNINSTALL", ""}
 _INDEXES = {"INDEX", "KEY", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK"}
 _OPTIONS = {"COMMENT", "ALGORITHM", "LOCK", "AUTO_INCREMENT", "FORCE", "ENGINE", "ROW_FORMAT", "ENABLE"}
 _OPTIONS |= {"DISABLE", "KEY_BLOCK_SIZE", "STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES"}
+_OPTIONS |= {"DEFAULT", "CHARACTER", "CHARSET", "COLLATE"}  # for columns yet to be added
 _FILLS_ROWS = {"AS", "GENERATED", "AUTO_INCREMENT", "SERIAL", "PRIMARY"}
 
 
@@ -38,15 +39,27 @@ class Effect(Enum):
     TRUNCATED = auto()
     DROPPED = auto()
     INDEXED = auto()  # no column or key can be new
-    KEPT = auto()  # old rows keep their values, if the catalog shows no change but the `added` columns
+    KEPT = auto()  # old rows keep their values, if the catalog bears out the `ColumnChanges`
     CHANGED = auto()
     WRITTEN = auto()  # rows changed with no images
 
 
 @dataclass(slots=True)
+class ColumnChanges:
+    """Names are in lower case."""
+
+    added: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+    redefined: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
 class Reading:
     effects: dict[TableId, Effect] = field(default_factory=dict)
-    added: list[str] = field(default_factory=list)  # columns, in lower case
+    columns: ColumnChanges = field(default_factory=ColumnChanges)
+    relinks: bool = False  # foreign keys may differ afterwards
+    unlinks: bool = False  # one may have been dropped
     dropped_database: str | None = None
     writes: bool = False  # so triggers, views and stored functions may write further tables
     targets: list[TableId] = field(default_factory=list)  # of a write, if they are all known
@@ -68,7 +81,7 @@ def _lexer(ansi_quotes: bool, backslashes: bool) -> re.Pattern[str]:
     names = [quoted("`", False), *[quoted('"', False)] * ansi_quotes]
     texts = [quoted(mark, backslashes) for mark in ("'" if ansi_quotes else "'\"")]
     # The server turns the versioned comments that it skipped into plain ones, so the rest are code.
-    skipped = r"[ \t-\r]+|/\*!(?:\d{6}(?=\s)|\d{5})?|/\*.*?\*/|\*/(?!\*)|(?:\#|--(?=[\0- ]|$))[^\n]*"
+    skipped = r"[ \t-\r]+|/\*M?!(?:\d{6}(?=\s)|\d{5})?|/\*.*?\*/|\*/(?!\*)|(?:\#|--(?=[\0- ]|$))[^\n]*"
     word = r"[0-9A-Za-z_$\x80-\U0010ffff]+"
     return re.compile(f"{skipped}|({'|'.join(names)})|({'|'.join(texts)})|({word})|(.)", re.DOTALL)
 
@@ -108,6 +121,9 @@ class _Reader:
         self.reading = Reading()
 
     def read(self) -> None:
+        if self.skip("SET", "STATEMENT"):  # MariaDB's settings for one statement
+            self.seek({"FOR"})
+            del self.tokens[: self.at], self.words[: self.at]
         verb = self.words[0] if self.words else ""
         self.at = 1
         if verb in _INERT:
@@ -129,12 +145,16 @@ class _Reader:
         self.reading.changes_programs = kind in _PROGRAMS
         if kind not in _OBJECTS:
             return
+        self.reading.relinks = bool(
+            {"REFERENCES", "FOREIGN", "CONSTRAINT", "RENAME", "CHANGE"} & {*self.words}
+        )
         conditional = self.skip("IF", "EXISTS") or self.skip("IF", "NOT", "EXISTS")
         if kind in ("DATABASE", "SCHEMA"):
-            self.reading.dropped_database = self.name() if verb == "DROP" else None
+            drops = verb == "DROP" or self.words[1:3] == ["OR", "REPLACE"]
+            self.reading.dropped_database = self.name() if drops else None
         elif kind == "INDEX":
             self.seek({"ON"})
-            effects[self.table()] = Effect.KEPT if self.words[1] == "UNIQUE" else Effect.INDEXED
+            effects[self.table()] = Effect.KEPT if "UNIQUE" in self.words[:4] else Effect.INDEXED
         elif verb == "CREATE":
             self.create(conditional)
         elif verb == "ALTER":
@@ -156,7 +176,13 @@ class _Reader:
 
     def alter(self) -> None:
         table, effects = self.table(), self.reading.effects
-        found, others = [], {}
+        # MariaDB's IGNORE deletes the rows that a new unique key would refuse.
+        found, others = [Effect.CHANGED] * ("IGNORE" in self.words[: self.at]), {}
+        self.at += (
+            2
+            if self.words[self.at : self.at + 1] == ["WAIT"]
+            else self.words[self.at : self.at + 1] == ["NOWAIT"]
+        )
         for start, end in self.clauses(self.at, len(self.tokens)):
             words = self.words[start:end]
             self.at = start + 1
@@ -170,6 +196,10 @@ class _Reader:
                 found.append(Effect.CHANGED)
             else:
                 found.append(self.clause(words, end))
+        if set(self.reading.columns.added) & set(
+            self.reading.columns.redefined
+        ):  # which default did rows get?
+            found.append(Effect.CHANGED)
         worst = (Effect.DROPPED, Effect.CHANGED, Effect.KEPT)
         effects[table] = next((effect for effect in worst if effect in found), Effect.INDEXED)
         effects.update(others)
@@ -181,23 +211,40 @@ class _Reader:
         }
         if "PARTITION" in words or engines - {"INNODB"}:
             return Effect.CHANGED
-        if verb in _OPTIONS or verb == "ALTER" or (verb in ("ADD", "DROP", "RENAME") and what in _INDEXES):
-            return Effect.INDEXED  # ALTER sets a default, a visibility or whether a check is enforced
-        if verb in ("ADD", "DROP") and what in ("CONSTRAINT", "UNIQUE"):
-            return Effect.KEPT if "PRIMARY" not in words else Effect.CHANGED
-        if _FILLS_ROWS.intersection(words):
+        self.reading.unlinks |= verb == "DROP" and what in ("FOREIGN", "CONSTRAINT")
+        if "CONVERT" in words:
             return Effect.CHANGED
-        if verb == "MODIFY":  # a comment or a default; the catalog shows any other change, but not a move
-            return Effect.CHANGED if {"FIRST", "AFTER"}.intersection(words) else Effect.KEPT
-        pairs = list(zip(words, [*words[1:], ""], strict=True))
-        if verb != "ADD" or ("NOT", "NULL") in pairs or any(a == "DEFAULT" and b != "NULL" for a, b in pairs):
+        if verb in _OPTIONS or (verb in ("ADD", "DROP", "RENAME", "ALTER") and what in _INDEXES):
+            return Effect.INDEXED
+        if verb in ("ADD", "DROP", "ALTER") and what in ("CONSTRAINT", "UNIQUE"):
+            return Effect.KEPT if "PRIMARY" not in words else Effect.CHANGED
+        if _FILLS_ROWS.intersection(words) or verb not in (
+            "ADD",
+            "DROP",
+            "RENAME",
+            "CHANGE",
+            "MODIFY",
+            "ALTER",
+        ):
             return Effect.CHANGED
         self.skip("COLUMN")
-        several = self.words[self.at] == "("
-        for start, _ in self.clauses(self.at + 1, end - 1) if several else [(self.at, end)]:
-            self.at = start
-            self.reading.added.append(self.name().lower())
+        _ = self.skip("IF", "EXISTS") or self.skip("IF", "NOT", "EXISTS")
+        self.column(verb, end)
         return Effect.KEPT
+
+    def column(self, verb: str, end: int) -> None:
+        changes = self.reading.columns
+        if verb == "ADD":
+            several = self.words[self.at] == "("
+            for start, _ in self.clauses(self.at + 1, end - 1) if several else [(self.at, end)]:
+                self.at = start
+                changes.added.append(self.name().lower())
+        elif verb == "DROP":
+            changes.dropped.append(self.name().lower())
+        else:
+            changes.redefined.append(name := self.name().lower())
+            if verb == "CHANGE" or (verb == "RENAME" and self.skip("TO")):
+                changes.renamed[name] = self.name().lower()
 
     def write(self, verb: str) -> None:
         reading = self.reading

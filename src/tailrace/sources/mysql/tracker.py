@@ -8,23 +8,28 @@ and whether to expect more of the catalog than a repair would.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 
 from tailrace.model import events
-from tailrace.model.schema import Schema, TableId
+from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.source import Bookmark
+from tailrace.sources.mysql.alteration import carried_over, renamed
 from tailrace.sources.mysql.binlog import LogDecoder
-from tailrace.sources.mysql.catalog import Catalog, Definition
-from tailrace.sources.mysql.layout import TableMap, Undecodable, field_sizes
+from tailrace.sources.mysql.cascades import Cascades
+from tailrace.sources.mysql.catalog import SYSTEM, Catalog, Definition
+from tailrace.sources.mysql.foreign_keys import unlogged_links
+from tailrace.sources.mysql.layout import TableMap, Undecodable, field_sizes, hidden_hashes
 from tailrace.sources.mysql.position import Place
 from tailrace.sources.mysql.rows import RowDecoder
+from tailrace.sources.mysql.selecting import default_of
 from tailrace.sources.mysql.session import Session
-from tailrace.sources.mysql.statements import Effect, Reading, Statement, read_statement
+from tailrace.sources.mysql.statements import ColumnChanges, Effect, Reading, Statement, read_statement
 from tailrace.sources.native.batches import TableBuilder
 
+_REWRITTEN = "DDL may have changed its rows, which gives no row images"
 _AWAITING = "its definition is being confirmed against the log"
 
 
@@ -60,6 +65,9 @@ class Tracker:
         self._checks: dict[TableId, _Check] = {}
         self._unseen: set[TableId] = set()
         self._vouched = (0, 0)  # up to here, statements were judged by today's triggers and views
+        self._vanished: dict[TableId, dict[str, Column]] = {}  # columns lost while a check is under way
+        self._cascades, self._marked = Cascades(), place.order
+        self._relink()
         definitions = self._catalog.selected()
         mark = self._session.end().order
         if gap:
@@ -86,6 +94,12 @@ class Tracker:
         doubted, prepared = frozenset(self._doubted), frozenset(self.prepared_xa)
         return Bookmark(position, self._schemas, self._former, doubted, prepared)
 
+    def stale(self, step: Sequence[events.Event]) -> list[events.Stale]:
+        """The tables that the step's changes may have reached unlogged."""
+        before, self._marked = self._marked, self._decoder.progress.place().order
+        marks = self._cascades.marks(step, before != self._marked, self._decoder.in_transaction)
+        return [mark for mark in marks if mark.table in self._schemas]
+
     def settle(self) -> None:
         """End the checks whose marks have been reached."""
         if not self._checks:
@@ -93,6 +107,7 @@ class Tracker:
         here = self._decoder.progress.place().order
         for table, check in list(takewhile(lambda item: item[1].mark <= here, self._checks.items())):
             del self._checks[table]
+            self._vanished.pop(table, None)
             if check.definition is None:
                 self._lose(table, "it no longer exists, or can no longer be seen")
             elif table not in self._schemas:
@@ -122,16 +137,22 @@ class Tracker:
 
     def bind(self, table: TableId, table_map: TableMap) -> RowDecoder:
         try:
-            sizes = field_sizes(table_map, self._schemas[table])
+            sizes = field_sizes(table_map, self._schemas[table], self._session.mariadb)
         except Undecodable as error:
             self._hold(table, str(error), self._catalog.definition(table))
-            sizes = field_sizes(table_map, self._schemas[table])
+            sizes = field_sizes(table_map, self._schemas[table], self._session.mariadb)
         if table not in self._builders:
             self._builders[table] = TableBuilder(self._decoder.out.gatherer, table, self._schemas[table])
-        rows = RowDecoder(self._builders[table], sizes)
+        rows = RowDecoder(self._builders[table], sizes, hidden_hashes(self._schemas[table]))
         for codec in rows.codecs:
             codec.doubt_labels(partial(self._catalog.label, table, codec.column))
         return rows
+
+    def cascades_from(self, table: TableId) -> bool:
+        return table in self._cascades.parents
+
+    def passed(self, table: TableId, deleted: bool) -> None:
+        self._cascades.changed(table, deleted=deleted, updated=not deleted)
 
     def skipped(self, table: TableId, cause: str) -> None:
         if table in self._schemas:
@@ -156,6 +177,7 @@ class Tracker:
                 (TableId(*names) for names in unread), "an XA transaction's rows could not be read"
             )
             self._emit(events.Committed(name, self._decoder.out.row()))
+            self._cascade_from_all()  # its rows went by when it was prepared, maybe before a restart
 
     def statement(self, statement: Statement) -> None:
         self.settle()
@@ -166,20 +188,44 @@ class Tracker:
             for table in {*self._schemas, *self._checks}:
                 if (_folded(table) if self._catalog.folds_case else table).database == database:
                     effects[table] = Effect.DROPPED
+        if reading.relinks:
+            self._relink()
         for table, effect in effects.items():
+            if reading.unlinks:  # today's catalog never told of it
+                self._cascades.suspect(table, "a foreign key that it no longer has may have cascaded into it")
             if effect is Effect.WRITTEN:
                 self.skipped(table, "a session wrote to it with binlog_format=STATEMENT or MIXED")
             elif effect is Effect.TRUNCATED:
                 if self.captures(table):
                     self._emit(events.Truncated(table, self._decoder.out.row()))
             elif self._catalog.selects(table):
-                self._define(table, effect, reading.added)
-        if reading.writes:
+                self._define(table, effect, reading.columns)
+            elif effect is Effect.CREATED and self._catalog.passes_over(table):
+                self._emit(
+                    events.Notice(f"{table} is not copied: it is named like a schema change's helper.")
+                )
+        # A managed service writes its heartbeats so, and system tables have no triggers.
+        if reading.writes and not (reading.targets and all(t.database in SYSTEM for t in reading.targets)):
+            self._cascade_from_all()
             self._written_indirectly(statement, reading)
         elif reading.changes_programs and self._decoder.progress.place().order < self._vouched:
             self._hold_all(
                 self._schemas, "a trigger, view or function changed after a write logged as a statement"
             )
+
+    def _relink(self) -> None:
+        def known(table: TableId) -> TableId:
+            return self.identify(table.database, table.name)
+
+        links = unlogged_links(self._session, self._catalog)
+        self._cascades.load(
+            replace(link, parent=known(link.parent), child=known(link.child)) for link in links
+        )
+        self._decoder.forget_all()
+
+    def _cascade_from_all(self) -> None:
+        for parent in self._cascades.parents:
+            self._cascades.changed(parent)
 
     def _written_indirectly(self, statement: Statement, reading: Reading) -> None:
         used = None if statement.databases is None else {name.lower() for name in statement.databases}
@@ -195,10 +241,13 @@ class Tracker:
             )
             self._hold_all(exposed, cause)
 
-    def _define(self, table: TableId, effect: Effect, added: list[str]) -> None:
+    def _define(self, table: TableId, effect: Effect, changes: ColumnChanges) -> None:
         definition = self._catalog.definition(table)
+        known, schema = self._schemas.get(table), None
+        keeps_rows = effect is Effect.INDEXED or (effect is not Effect.CHANGED and table not in self._doubted)
+        if known and definition and keeps_rows:
+            schema = carried_over(known, definition, changes, partial(default_of, self._session, table))
         mark = self._session.end().order
-        known = self._schemas.get(table)
         self._unseen.discard(table)
         self._decoder.forget(table)
         if effect is Effect.DROPPED:
@@ -210,12 +259,9 @@ class Tracker:
             self._find(table, definition, mark, empty=True)
         elif not known:
             self._find(table, definition, mark)
-        elif effect is Effect.CHANGED:
-            self._hold(table, "it was changed by DDL that gives no row images", definition)
-        elif table in self._doubted and effect is not Effect.INDEXED:
-            self._hold(table, "it was altered again before the log was read", definition)
-        elif not _only_adds(known, schema := definition.schema(known), added):
-            self._hold(table, "its columns or its key changed", definition)
+        elif schema is None:
+            cause = "it was altered again before the log was read" if table in self._doubted else _REWRITTEN
+            self._hold(table, cause, definition, changes)
         else:
             self._doubt(table)
             if schema != known:
@@ -243,8 +289,19 @@ class Tracker:
         self._doubted.add(table)
         self._emit(events.Doubted(table, _AWAITING))
 
-    def _hold(self, table: TableId, cause: str, definition: Definition | None = None) -> None:
+    def _hold(
+        self,
+        table: TableId,
+        cause: str,
+        definition: Definition | None = None,
+        changes: ColumnChanges | None = None,
+    ) -> None:
         schema = definition.schema(self._schemas[table]) if definition else None
+        if schema and changes:
+            # The catalog may already show a rename that the log has yet to tell of.
+            vanished = self._vanished.setdefault(table, {})
+            vanished |= {c.name.lower(): c for c in self._schemas[table].columns}
+            schema = renamed(schema, changes.renamed, vanished)
         if schema:
             self._set(table, schema)
             self._checks.pop(table, None)
@@ -276,16 +333,6 @@ class Tracker:
 
     def _has(self, table: TableId, definition: Definition | None) -> bool:
         return definition is not None and definition.schema(self._schemas[table]) == self._schemas[table]
-
-
-def _only_adds(before: Schema, after: Schema, added: list[str]) -> bool:
-    new = [c for c in after.columns if c.id > before.last_id]
-    return (
-        before.key == after.key
-        and tuple(c for c in after.columns if c.id <= before.last_id) == before.columns
-        and sorted(c.name.lower() for c in new) == sorted(added)
-        and all(c.nullable for c in new)
-    )
 
 
 def _folded(table: TableId) -> TableId:

@@ -16,10 +16,11 @@ SPATIAL = (
     *("geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"),
     *("geometrycollection", "geomcollection"),
 )
+PRINTED = ("uuid", "inet4", "inet6")  # MariaDB's: stored as bytes, and given as text
 _MODEL_TYPES = {
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "year"), "int32"),
     **dict.fromkeys(("bigint", "bit", "time"), "int64"),
-    **dict.fromkeys((*TEXTS, "json"), "string"),
+    **dict.fromkeys((*TEXTS, *PRINTED, "json"), "string"),
     **dict.fromkeys((*BLOBS, *SPATIAL), "binary"),
     "float": "float32",
     "double": "float64",
@@ -50,6 +51,8 @@ class SourceType:
     scale: int = 0
     unsigned: bool = False
     labels: tuple[str, ...] = ()
+    compressed: bool = False
+    old_format: bool = False  # a time as MariaDB 5.3 stored it
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +64,9 @@ def parse_type(column_type: str) -> SourceType:
     if name in ("enum", "set"):
         return SourceType(name, labels=tuple(_label(found) for found in _LABEL.finditer(column_type)))
     usual = {"decimal": 10, "bit": 1, "binary": 1, "char": 1}.get(name, 0)
-    return SourceType(name, int(parts[2] or usual), int(parts[3] or 0), "unsigned" in column_type.lower())
+    rest = column_type[parts.end() :].lower()
+    size, scale = int(parts[2] or usual), int(parts[3] or 0)
+    return SourceType(name, size, scale, "unsigned" in rest, (), "compressed" in rest, "mariadb-5.3" in rest)
 
 
 def _label(found: re.Match[str]) -> str:
@@ -96,6 +101,9 @@ def quote(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def select_expression(column: Column) -> str:
+def select_expression(column: Column, value: str = "") -> str:
     """What to select so that the result's text has the whole value. MySQL prints a FLOAT to six digits."""
-    return quote(column.name) + ("*1e0" if column.type in ("float32", "float64") else "")
+    value = value or quote(column.name)
+    if parse_type(column.source_type).name in PRINTED:
+        return f"CAST({value} AS BINARY)"
+    return value + ("*1e0" if column.type in ("float32", "float64") else "")

@@ -10,7 +10,7 @@ from tailrace.sources.native.text cimport Date
 
 cdef enum Kind:
     INTEGER, YEAR, BIT, FLOAT, DOUBLE, DECIMAL, WIDE_DECIMAL, DATE, DATETIME, TIMESTAMP, TIME
-    CHAR, TEXT, ENUM, SET, JSON, BINARY, BYTES
+    CHAR, TEXT, ENUM, SET, JSON, BINARY, BYTES, UUID, INET4, INET6
 
 
 @cython.final
@@ -22,6 +22,8 @@ cdef class Codec:
     cdef int scale
     cdef bint is_unsigned
     cdef bint is_key
+    cdef bint is_compressed  # in the log
+    cdef bint has_old_format
     cdef Transcoder transcoder
     cdef list labels  # as UTF-8; None for one that `find_label` must give
     cdef object find_label

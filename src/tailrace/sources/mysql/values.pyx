@@ -4,6 +4,7 @@
 cimport cython
 from libc.string cimport memset
 
+from tailrace.sources.mysql.mariadb cimport print_inet4, print_inet6, print_uuid
 from tailrace.sources.mysql.transcode cimport transcoder
 from tailrace.sources.native.cells cimport (
     Cells, append, append_byte, end_bytes, int128, put_bytes, put_decimal, put_float32, put_float64,
@@ -21,7 +22,7 @@ cdef dict _KINDS = {
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint"), INTEGER),
     "year": YEAR, "bit": BIT, "float": FLOAT, "double": DOUBLE, "decimal": DECIMAL, "date": DATE,
     "datetime": DATETIME, "timestamp": TIMESTAMP, "time": TIME, "char": CHAR, "enum": ENUM, "set": SET,
-    "json": JSON, "binary": BINARY,
+    "json": JSON, "binary": BINARY, "uuid": UUID, "inet4": INET4, "inet6": INET6,
 }
 
 
@@ -42,6 +43,8 @@ cdef class Codec:
         self.size = source.size
         self.scale = source.scale
         self.is_unsigned = source.unsigned or self.kind == BIT
+        self.is_compressed = source.compressed
+        self.has_old_format = source.old_format and source.size <= 6
         self.transcoder = transcoder(charset_of(column))
         self.labels = [label.encode(errors="replace") for label in source.labels]
 
@@ -112,7 +115,14 @@ cdef class Codec:
                 while cells.heap.size > start and cells.heap.data[cells.heap.size - 1] == b" ":
                     cells.heap.size -= 1
             return end_bytes(cells)
-        append(&cells.heap, text.at, left(&text))
+        if self.kind == UUID:
+            print_uuid(text, &cells.heap)
+        elif self.kind == INET4:
+            print_inet4(text, &cells.heap)
+        elif self.kind == INET6:
+            print_inet6(text, &cells.heap)
+        else:
+            append(&cells.heap, text.at, left(&text))
         if self.kind == BINARY and left(&text) < <size_t>self.size:
             padding = self.size - left(&text)
             memset(reserve(&cells.heap, padding), 0, padding)

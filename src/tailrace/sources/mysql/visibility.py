@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable
 from collections.abc import Set as AbstractSet
+from dataclasses import replace
 
 from tailrace.model.errors import Unavailable
+from tailrace.sources.mysql import domains
 from tailrace.sources.mysql.gtids import GtidSet
 from tailrace.sources.mysql.position import Place
-from tailrace.sources.mysql.session import Refused, Session
+from tailrace.sources.mysql.session import Interrupted, Refused, Session
 
 # The query's own lock on this table shows that locks are being recorded.
 _LOCKS = """SELECT OBJECT_TYPE, OWNER_THREAD_ID, OWNER_EVENT_ID, OBJECT_INSTANCE_BEGIN
@@ -18,7 +20,9 @@ _LOCKS = """SELECT OBJECT_TYPE, OWNER_THREAD_ID, OWNER_EVENT_ID, OBJECT_INSTANCE
 
 
 def await_visible(session: Session, place: Place) -> None:
-    if place.gtids is not None:
+    if place.mariadb and place.server == session.server:
+        _wait(session, lambda: snapshot_place(session).order >= place.order)
+    elif place.gtids is not None and not place.mariadb:
         wanted = GtidSet.parse(place.gtids)
         _wait(session, lambda: wanted <= executed(session))
     elif place.server != session.server:
@@ -28,6 +32,41 @@ def await_visible(session: Session, place: Place) -> None:
             "Without GTIDs, a snapshot needs to see the commits in flight or to rotate the binary log",
             "GRANT SELECT ON performance_schema.* or RELOAD ON *.* to the user.",
         )
+
+
+def await_replayed(replica: Session, gtids: str) -> None:
+    def replayed() -> bool:
+        try:
+            if replica.mariadb:
+                return domains.covers(
+                    domains.parse(replica.value("SELECT @@gtid_current_pos")), domains.parse(gtids)
+                )
+            return GtidSet.parse(gtids) <= executed(replica)
+        except ValueError:
+            raise Refused(
+                f"The replica {replica.address} is of another make than its source",
+                "Name a replica of that server.",
+            ) from None
+
+    try:
+        _wait(replica, replayed)
+    except Interrupted:
+        raise
+    except Unavailable:
+        raise Unavailable(
+            f"The replica {replica.address} has not caught up after {replica.address.timeout:g} seconds",
+            "Check that it replicates from the source, or raise timeout in the URL.",
+        ) from None
+
+
+def snapshot_place(session: Session) -> Place:
+    """MariaDB says up to where the open snapshot, or else a new one, sees its log."""
+    status = dict(session.query("SHOW STATUS LIKE 'binlog_snapshot_%'"))
+    return Place(session.server, status["Binlog_snapshot_file"], int(status["Binlog_snapshot_position"]))
+
+
+def with_domains(session: Session, place: Place) -> Place:
+    return replace(place, gtids=session.value("SELECT BINLOG_GTID_POS(%s, %s)", place.file, place.offset))
 
 
 def _closed(session: Session, file: str) -> bool:
@@ -49,6 +88,9 @@ def await_commits(session: Session) -> bool:
 
 def now(session: Session) -> Place:
     """The log's end. Its GTIDs, if it has any, include all before it, and maybe a few after it."""
+    if session.mariadb:
+        await_visible(session, end := session.end())
+        return with_domains(session, end)
     numbered = session.value("SELECT @@gtid_mode") == "ON"
     end = session.end()
     if not numbered:

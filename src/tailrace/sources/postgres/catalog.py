@@ -35,7 +35,7 @@ FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamesp
 """
 _ATTRIBUTES = """
 SELECT attrelid, attnum, attname::text, atttypid, atttypmod, attndims, format_type(atttypid, atttypmod),
-  attnotnull, attgenerated::text, atthasmissing, xmin::text || '.' || cmin::text
+  attnotnull, attgenerated::text, attmissingval::text, xmin::text || '.' || cmin::text
 FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum >= -1 AND NOT attisdropped ORDER BY 1, 2
 """
 # A deferrable key is no key here: the log may give two rows one value of it for a while.
@@ -64,7 +64,7 @@ class _Attribute(NamedTuple):
     spelling: str
     required: bool
     generated: str
-    defaulted: bool  # rows older than the column take a default
+    initial: str | None  # what rows older than the column take, as an array of one
     written: str  # by which transaction and command
 
 
@@ -112,7 +112,7 @@ class Table:
     key: tuple[str, ...]
     last_number: int
     leaves: dict[int, Leaf]
-    defaulted: frozenset[str]
+    defaulted: dict[str, str | None]  # `_Attribute.initial` by column; None if the partitions differ in it
     vocabularies: dict[int, list[str]]  # by column number
     left_out: tuple[str, ...]  # generated columns that the log lacks
     members: dict[int, str]  # the relations that a publication of ours should list
@@ -235,12 +235,21 @@ def _table(
             )
             for leaf in leaves
         },
-        frozenset(a.name for leaf in leaves for a in leaf.attributes if a.defaulted),
+        _defaults(leaves),
         {a.number: words for a in logged if (words := types.vocabulary(a.oid))},
         left_out,
         {member.oid: member.quoted for member in members},
         problem,
     )
+
+
+def _defaults(leaves: list[_Relation]) -> dict[str, str | None]:
+    values = defaultdict(set)
+    for attribute in (attribute for leaf in leaves for attribute in leaf.attributes):
+        values[attribute.name].add(attribute.initial)
+    return {
+        name: found.pop() if len(found) == 1 else None for name, found in values.items() if found != {None}
+    }
 
 
 def _key(

@@ -51,9 +51,10 @@ def _server(session: Session) -> Iterator[Finding]:
     if standby:
         yield Finding("The server is a standby", "Point the URL at the primary.")
     if level != "logical":
-        yield Finding(
-            f"wal_level is {level}", "ALTER SYSTEM SET wal_level = logical; then restart the server."
-        )
+        fix = "ALTER SYSTEM SET wal_level = logical; then restart the server."
+        if session.value("SELECT current_setting('rds.logical_replication', true) IS NOT NULL"):
+            fix = "Set rds.logical_replication to 1 in the parameter group; then reboot."
+        yield Finding(f"wal_level is {level}", fix)
     if session.encoding in ("SQL_ASCII", "MULE_INTERNAL"):
         yield Finding(
             f"The database {session.settings.database} has the encoding {session.encoding}, which has no"
@@ -71,7 +72,9 @@ def _replication(session: Session, user: str) -> Iterator[Finding]:
     )[0]
     settings = session.settings
     if not allowed:
-        yield Finding(f"{user} may not replicate", f"ALTER ROLE {user} REPLICATION;")
+        amazon = session.query("SELECT 1 FROM pg_roles WHERE rolname = 'rds_replication'")
+        fix = f"GRANT rds_replication TO {user};" if amazon else f"ALTER ROLE {user} REPLICATION;"
+        yield Finding(f"{user} may not replicate", fix)
     try:
         held = slot.read(session)
     except TailraceError as error:

@@ -96,7 +96,7 @@ def schema_of(table: Table, previous: Schema | None = None, same_table: bool = F
     for column in table.columns:
         old = numbered.get(detail(column, "number")) if same_table else named.get(column.name)
         columns.append(replace(column, id=old.id) if old and _same_values(old, column) else column)
-    return Schema.of(columns, table.key, Schema((), (), previous.last_id))
+    return Schema.of(columns, table.key, replace(previous, columns=()))
 
 
 def between(old: Schema, new: Table, relation: Relation) -> Schema | None:
@@ -168,8 +168,9 @@ def _upset_leaves(stamp: Stamp, table: Table, accounted: Callable[[Leaf], bool])
     return ""
 
 
-def defaulted(schema: Schema, table: Table) -> str:
-    """Why old rows are not NULL in a new column; empty if they are."""
+def defaulted(schema: Schema, table: Table) -> list[str]:
+    """The new columns in which old rows are not NULL."""
     old = _by_number(schema.columns)
-    added = [c.name for number, c in _by_number(table.columns).items() if number not in old]
-    return next((f"{name} was added with a default" for name in added if name in table.defaulted), "")
+    return [
+        c.name for n, c in _by_number(table.columns).items() if n not in old and c.name in table.defaulted
+    ]

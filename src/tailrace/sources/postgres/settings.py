@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tailrace.model.errors import ConfigError
@@ -12,7 +13,7 @@ from tailrace.model.spec import SourceSpec
 from tailrace.sources.postgres.positions import parse_lsn
 
 _FORM = "Write it as postgres://USER@HOST:PORT/DATABASE."
-_OWN = ("slot", "publication", "text_columns", "wal_warning_mb")
+_OWN = ("slot", "publication", "text_columns", "wal_warning_mb", "replica")
 _LIBPQ = (
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "channel_binding", "gssencmode"),
     *("host", "passfile", "connect_timeout"),
@@ -33,6 +34,11 @@ class Settings:
     text_columns: tuple[str, ...]
     wal_warning: int  # bytes
     start_at: int | None
+    replica: dict[str, str]  # where it differs from `libpq`; empty if tables are read from the primary
+
+    @property
+    def for_reads(self) -> Settings:
+        return replace(self, libpq=self.libpq | self.replica)
 
     @property
     def application(self) -> str:
@@ -89,6 +95,15 @@ def parse(spec: SourceSpec) -> dict[str, Settings]:
             text_columns=tuple(filter(None, query.get("text_columns", "").split(","))),
             wal_warning=int(megabytes) << 20,
             start_at=parse_lsn(spec.start_at) if spec.start_at else None,
+            replica=_replica(query["replica"]) if "replica" in query else {},
         )
 
     return {database: settings(index, database) for index, database in enumerate(databases)}
+
+
+def _replica(text: str) -> dict[str, str]:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.netloc == text and "@" not in text:
+            return {"host": parts.hostname, "port": str(parts.port or 5432)}
+    raise ConfigError("replica is not a host and a port", "Write it as replica=db-02:5432.")

@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any
 
+import pyarrow as pa
+
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.events import Rows
 from tailrace.model.schema import Column, Schema, TableId
@@ -108,13 +110,29 @@ def copy(session: Session, table: Table, schema: Schema, bounds: dict[str, Any])
         for operator, edge in ((">=", bounds.get("from")), ("<", bounds.get("to")))
         if edge
     ]
+    return _select(session, table, schema, f"{table.scanned} WHERE {' AND '.join(conditions) or 'true'}")
+
+
+def initial_value(session: Session, table: Table, column: Column) -> pa.Scalar | None:
+    """What old rows have in a column that was added with a default, if the catalog tells it."""
+    text = table.defaulted[column.name]
+    if text is None or column.type.startswith("list") or column.source_type.endswith("]"):
+        return None
+    value = f"(SELECT ({literal(text)}::{column.source_type}[])[1]) s({quote(column.name)})"
+    try:
+        (rows,) = _select(session, table, Schema((column,), (), column.id), value)
+    except ServerError:  # its type has changed since, or a domain now refuses it
+        if not session.idle:
+            raise
+        return None
+    return None if rows.substituted else rows.batch[column.field][0]
+
+
+def _select(session: Session, table: Table, schema: Schema, source: str) -> Iterator[Rows]:
     selected = ", ".join(map(copy_expression, schema.columns))
-    where = " AND ".join(conditions) or "true"
     gatherer, inbox = Gatherer(), Inbox()
     decoder = CopyDecoder(Target(gatherer, table.id, schema, list(map(codec, schema.columns))))
-    session.begin_copy(
-        f"COPY (SELECT {selected} FROM {table.scanned} WHERE {where}) TO STDOUT (FORMAT binary)"
-    )
+    session.begin_copy(f"COPY (SELECT {selected} FROM {source}) TO STDOUT (FORMAT binary)")
     size: int | None = 0
     heard = time.monotonic()
     while size is not None:

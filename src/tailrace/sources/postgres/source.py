@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from tailrace.sources.postgres.positions import Snapshot
 from tailrace.sources.postgres.publication import Publication
 from tailrace.sources.postgres.session import Session, quote
 from tailrace.sources.postgres.settings import Settings, parse
-from tailrace.sources.postgres.visibility import await_writers
+from tailrace.sources.postgres.visibility import await_replayed, await_writers, replay_mark
 
 
 class PostgresSource:
@@ -64,6 +65,7 @@ class PostgresPartition:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._spare: Session | None = None
+        self._awaited: Position | None = None
 
     def follow(self, bookmark: Bookmark | None) -> PostgresLog:
         return PostgresLog(self._settings, bookmark)
@@ -78,13 +80,20 @@ class PostgresPartition:
     def await_visible(self, position: Position) -> None:
         with self._session() as session:
             await_writers(session)
+            self._awaited = replay_mark(session) if self._settings.replica else None
 
     def split(self, table: TableId, schema: Schema) -> Sequence[KeyRange]:
-        with self._session() as session:
-            return snapshot.split(session, table, schema)
+        with self._reader(self._awaited) as session:
+            found = snapshot.split(session, table, schema)
+        # Each read waits for itself too: one name may stand for several replicas.
+        return (
+            [replace(r, bounds=r.bounds | {"after": self._awaited}) for r in found]
+            if self._awaited
+            else found
+        )
 
     def read(self, table: TableId, schema: Schema, bounds: Any) -> Iterator[Rows]:
-        with self._session() as session, snapshot.opened(session, table, schema) as found:
+        with self._reader(bounds.get("after")) as session, snapshot.opened(session, table, schema) as found:
             yield from snapshot.copy(session, found, schema, bounds)
 
     @contextmanager
@@ -101,6 +110,16 @@ class PostgresPartition:
         if self._spare:
             self._spare.close()
             self._spare = None
+
+    @contextmanager
+    def _reader(self, mark: Position | None) -> Iterator[Session]:
+        if mark and self._settings.replica:
+            with Session(self._settings.for_reads) as session:
+                await_replayed(session, mark)
+                yield session
+        else:
+            with self._session() as session:
+                yield session
 
     @contextmanager
     def _session(self) -> Iterator[Session]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 
-from tailrace.model.errors import Unavailable
+from tailrace.model.errors import TailraceError, Unavailable
+from tailrace.model.events import Position
 from tailrace.model.schema import TableId
 from tailrace.sources.postgres.session import Session
 
 _PATIENCE = 60.0
+_SYSTEM = "(SELECT system_identifier::text FROM pg_control_system())"
 
 # A transaction keeps its locks until it is visible. Prepared ones have them too.
 _WRITERS = """
@@ -50,3 +52,20 @@ def await_writers(session: Session, every_table: bool = False) -> None:
             )
         time.sleep(pause)
         pause = min(0.25, pause * 2)
+
+
+def replay_mark(primary: Session) -> Position:
+    return {"lsn": primary.mark()["lsn"], "system": primary.value(f"SELECT {_SYSTEM}")}
+
+
+def await_replayed(replica: Session, mark: Position) -> None:
+    name = ":".join(replica.settings.replica.values())
+    if replica.query(f"SELECT pg_is_in_recovery(), {_SYSTEM}") != [(True, mark["system"])]:
+        raise TailraceError(f"The replica {name} is not a standby of the source", "Name a physical standby.")
+    deadline = time.monotonic() + _PATIENCE
+    while not replica.value("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", [mark["lsn"]]):
+        if time.monotonic() > deadline:
+            raise Unavailable(
+                f"The replica {name} has not caught up after {_PATIENCE:g} seconds", "Check its replication."
+            )
+        time.sleep(0.05)

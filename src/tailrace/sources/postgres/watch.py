@@ -20,7 +20,7 @@ from tailrace.model.errors import TailraceError
 from tailrace.model.events import Altered, Event, Found, Gone, Notice, Unreadable
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.source import Bookmark
-from tailrace.sources.postgres import catalog, layout, publication
+from tailrace.sources.postgres import catalog, layout, publication, snapshot
 from tailrace.sources.postgres.catalog import Leaf, Table
 from tailrace.sources.postgres.layout import Relation, Stamp
 from tailrace.sources.postgres.positions import Snapshot, parse_lsn
@@ -215,8 +215,14 @@ class Watcher:
         if not table:
             self._tell(Gone(name, "it was dropped, or renamed to what is not selected"))
             return
-        new, cause = layout.schema_of(table, old, True), layout.defaulted(old, table)
-        self._tell(Unreadable(name, cause, new) if cause else Altered(name, new), new, table)
+        new, defaulted = layout.schema_of(table, old, True), layout.defaulted(old, table)
+        for column in (column for column in new.columns if column.name in defaulted):
+            if (value := snapshot.initial_value(self._session, table, column)) is None:
+                cause = f"{column.name} was added with a default that only a read can give"
+                self._tell(Unreadable(name, cause, new), new, table)
+                return
+            new = new.with_initial(column, value)
+        self._tell(Altered(name, new), new, table)
 
     def _tell(
         self,

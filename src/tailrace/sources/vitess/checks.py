@@ -12,9 +12,6 @@ from tailrace.sources.vitess.shape import has_labels
 
 _NEEDED = {"binlog_format": "ROW", "binlog_row_image": "FULL", "binlog_row_value_options": ""}
 _SETTINGS = f"{SELECT} {', '.join(f'@@global.{name}' for name in (*_NEEDED, 'binlog_expire_logs_seconds'))}"
-_CASCADES = f"""{SELECT} table_name FROM information_schema.referential_constraints
-    WHERE constraint_schema = database()
-    AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))"""
 _DAY = 86400
 
 
@@ -41,11 +38,11 @@ def check(keyspace: Keyspace) -> Iterator[Finding]:
                     "Make it a VARCHAR if they do.",
                     fatal=False,
                 )
-    cascading = {name for rows in keyspace.ask(shards, _CASCADES).values() for (name,) in rows}
+    cascading = {link.child.name for link in keyspace.links() if link.cascades}
     for name in sorted(filter(keyspace.selects, cascading)):
         yield Finding(
             f"{keyspace.table(name)} has a cascading foreign key, and MySQL does not log what that changes",
-            'Set "foreignKeyMode": "managed" in the VSchema, if it is not so already.',
+            "After such a change it is marked stale and read again: see repair.stale_every.",
             fatal=False,
         )
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable
 from tailrace.model.errors import ConfigError, Unavailable
 from tailrace.model.schema import Column, TableId
 from tailrace.model.spec import Selection
+from tailrace.sources.mysql.cascades import Link
 from tailrace.sources.mysql.types import make_column, quote
 from tailrace.sources.vitess import position
 from tailrace.sources.vitess.gate import SELECT, Gate, Refused, Row, literal
@@ -30,6 +31,12 @@ _COLUMNS = f"""{SELECT} table_name, column_name, column_type, character_set_name
     FROM information_schema.columns WHERE table_schema = database() {{}} ORDER BY ordinal_position"""
 _KEYS = f"""{SELECT} table_name, index_name, column_name, nullable FROM information_schema.statistics
     WHERE table_schema = database() AND non_unique = 0 {{}} ORDER BY seq_in_index"""
+_LINKS = f"""{SELECT} k.referenced_table_name, k.table_name, k.constraint_name, r.delete_rule, r.update_rule,
+    k.referenced_column_name
+    FROM information_schema.key_column_usage k JOIN information_schema.referential_constraints r
+    ON r.constraint_schema = k.table_schema AND r.table_name = k.table_name
+    AND r.constraint_name = k.constraint_name
+    WHERE k.table_schema = database()"""
 
 
 class Keyspace:
@@ -87,6 +94,17 @@ class Keyspace:
             name: Shape(layouts[name], best[name], self._placed_by(name, serving)) for name in sorted(layouts)
         }
 
+    def links(self) -> list[Link]:
+        """The foreign keys that any shard has."""
+        columns = defaultdict(set)
+        for rows in self.ask(self.shards(), _LINKS).values():
+            for *link, column in rows:
+                columns[tuple(link)].add(column.lower())
+        return [
+            Link(self.table(parent), frozenset(names), self.table(child), on_delete, on_update)
+            for (parent, child, _, on_delete, on_update), names in columns.items()
+        ]
+
     def layout(self, name: str, shard: str) -> Layout | None:
         rows = self.gate.session(self.name, shard).rows(_COLUMNS.format(_only([name])))
         return _layouts(rows, {name}).get(name)
@@ -120,7 +138,7 @@ class Keyspace:
             )
         raise ConfigError(
             f"vtgate at {self.gate.settings.address} has no keyspace {self.name}",
-            f"It has {', '.join(known)}.",
+            f"It has {', '.join(sorted(known))}.",
         )
 
 

@@ -11,8 +11,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tailrace.model.errors import Damaged, TailraceError
-from tailrace.model.events import Aborted, Committed, Event, Fragment, Notice, Position, Step
+from tailrace.model.events import Aborted, Committed, Event, Fragment, Notice, Position, Step, Unreadable
 from tailrace.model.source import Bookmark
+from tailrace.sources.mysql.cascades import Cascades
 from tailrace.sources.vitess import position, start
 from tailrace.sources.vitess.call import Call
 from tailrace.sources.vitess.decoder import Decoder
@@ -21,6 +22,7 @@ from tailrace.sources.vitess.keyspace import Keyspace
 from tailrace.sources.vitess.lag import Lag
 from tailrace.sources.vitess.position import FLAVOR, Gtids
 from tailrace.sources.vitess.settings import TABLET_TYPES
+from tailrace.sources.vitess.statements import effect_of
 from tailrace.sources.vitess.tables import Tables
 from tailrace.sources.vitess.wire import SERVICE, Kind, pb
 
@@ -45,6 +47,8 @@ class VitessLog:
         self._failure: TailraceError | None = None
         self._shards, gap = start.first(keyspace, bookmark, start_at)
         self._tables = Tables(keyspace, self._events, self._shards)
+        self._cascades, self._marked = Cascades(), self._shards
+        self._cascades.load(keyspace.links())
         self._open()
         try:
             self._tables.start(bookmark)
@@ -65,6 +69,7 @@ class VitessLog:
             self._first = False
             self._flush()
             self._readmit()
+            self._mark_stale()
         except TailraceError as error:
             self._failure = error  # an event may have been half handled
             raise
@@ -149,9 +154,29 @@ class VitessLog:
             self._meet(entry.shard for entry in event.vgtid.shard_gtids)
             self._follow_reshard([entry.shard for entry in event.vgtid.shard_gtids])
         elif event.type == Kind.DDL:
-            self._tables.on_ddl(event.shard, event.statement.decode(errors="replace"))
+            self._tables.on_ddl(event.shard, statement := event.statement.decode(errors="replace"))
+            if re.search("FOREIGN|CONSTRAINT|RENAME|CHANGE", statement, re.IGNORECASE):
+                self._relink(statement)
         elif Kind.INSERT <= event.type <= Kind.DELETE:
             self._tables.on_statement(event.shard, event.dml.decode(errors="replace"))
+            for parent in self._cascades.parents:
+                self._cascades.changed(parent)
+
+    def _relink(self, statement: str) -> None:
+        self._cascades.load(self._keyspace.links())
+        if re.search(r"DROP\s+(FOREIGN|CONSTRAINT)", statement, re.IGNORECASE):
+            cause = "a foreign key that it no longer has may have cascaded into it"
+            for name in effect_of(statement).tables:
+                self._cascades.suspect(self._keyspace.table(name), cause)
+
+    def _mark_stale(self) -> None:
+        moved, self._marked = self._marked != self._shards, self._shards
+        unread = {event.table for event in self._events if isinstance(event, Unreadable)}
+        for parent in self._cascades.parents:
+            # The stream leaves out a table that is not selected, so any transaction may have changed it.
+            if parent in unread or (moved and not self._keyspace.selects(parent.name)):
+                self._cascades.changed(parent)
+        self._events += list(self._cascades.marks(self._events, moved, bool(self._fragment)))
 
     def _meet(self, shards: Iterable[str]) -> None:
         if new := set(shards) - self._tables.shards:

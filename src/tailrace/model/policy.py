@@ -1,0 +1,61 @@
+"""What a sink makes of a change to its source's columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tailrace.model.schema import Column, Schema
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    schema_changes: Literal["evolve", "add_only", "freeze"] = "evolve"
+    dropped_columns: Literal["keep", "drop"] = "keep"
+
+    def objection(self, old: Schema, new: Schema) -> str:
+        """Why the table must be held when its source goes from `old` to `new`. Empty if it need not be."""
+        if self.schema_changes == "evolve":
+            return ""
+        frozen = self.schema_changes == "freeze"
+        by_id, by_name = {c.id: c for c in new.columns}, {c.name: c for c in new.columns}
+        found, heirs = [], set()
+        for column in old.columns:
+            heir = by_id.get(column.id) or by_name.get(column.name)
+            heirs.add(heir)
+            if heir is None:
+                found += [f"column {column.name} was dropped"] * (frozen or self.dropped_columns == "drop")
+            elif heir.name != column.name:
+                found.append(f"column {column.name} was renamed to {heir.name}")
+            elif heir.type != column.type:
+                found.append(f"column {column.name} became {heir.source_type}")
+            elif heir.id != column.id:
+                found.append(f"column {column.name} was dropped and added again")
+        found += [f"column {c.name} was added" for c in new.columns if frozen and c not in heirs]
+        if old.key != new.key and not found:
+            found.append("its key changed")
+        return ", ".join(found)
+
+    def follow(self, destination: Schema, source: Schema) -> Schema:
+        """The schema that a table takes when its source comes to have `source`."""
+        ids, names = {c.id for c in source.columns}, {c.name.lower() for c in source.columns}
+        retired = []
+        for column in destination.columns if self.dropped_columns == "keep" else ():
+            # A live column whose name passes straight to another was retyped or replaced, not dropped.
+            if column.id not in ids and (
+                column.id in destination.retired or column.name.lower() not in names
+            ):
+                name = column.name
+                while name.lower() in names:
+                    name += f"__dropped_{column.id}"
+                names.add(name.lower())
+                retired.append(replace(column, name=name, nullable=True))
+        columns = [*source.columns, *retired]
+        if self.schema_changes != "evolve":
+            columns = _in_order_of(destination, columns)
+        return replace(source, columns=tuple(columns), retired=tuple(c.id for c in retired))
+
+
+def _in_order_of(schema: Schema, columns: list[Column]) -> list[Column]:
+    places = {column.id: place for place, column in enumerate(schema.columns)}
+    return sorted(columns, key=lambda column: places.get(column.id, len(places)))
