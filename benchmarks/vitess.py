@@ -110,11 +110,19 @@ def run(bench: Bench) -> Iterator[Table]:
                 ]
                 best = max(bare, key=lambda row: row.rate)
                 mine = Row(label, ours.name, count, ours.read(made), best, least_ratio=0.8)
+                # From its own offset, it would repeat the last transaction of the read before.
+                peer.start_afresh(
+                    {"vitess.shard": ",".join(_SHARDS), "vitess.vgtid": json.dumps(_vgtid(start))}
+                )
                 theirs = Row(label, peer.name, count, peer.read(made), best)
                 rates.rows += [mine, theirs, *bare]
                 costs.rows += [_by_cpu(mine, _by_cpu(theirs), 10), _by_cpu(theirs)]
     yield rates
     yield costs
+
+
+def _vgtid(position: dict[str, str]) -> list[dict[str, str]]:
+    return [{"keyspace": DATABASE, "shard": s, "gtid": f"MySQL56/{gtids}"} for s, gtids in position.items()]
 
 
 def _by_cpu(row: Row, peer: Row | None = None, least_ratio: float | None = None) -> Row:
@@ -158,8 +166,7 @@ def _responses(way: str, port: int, request: bytes) -> Iterator[bytes]:
 
 
 def _main(way: str, port: int, start: dict[str, str], end: dict[str, str]) -> None:
-    entries = [{"keyspace": DATABASE, "shard": s, "gtid": f"MySQL56/{gtids}"} for s, gtids in start.items()]
-    request = pb.VStreamRequest(tablet_type=1, vgtid={"shard_gtids": entries}).SerializeToString()
+    request = pb.VStreamRequest(tablet_type=1, vgtid={"shard_gtids": _vgtid(start)}).SerializeToString()
     awaited, tail = [gtids.encode() for gtids in end.values()], b""
     print("ready", flush=True)
     sys.stdin.readline()

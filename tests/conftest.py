@@ -7,6 +7,7 @@ import pytest
 
 from tailrace.journal import Journal
 from tailrace.journal.track import Track
+from tailrace.sandbox.mariadb import MariaDbServer
 from tailrace.sandbox.mysql import MySqlServer, new_stage
 from tests.servers import need
 
@@ -37,6 +38,12 @@ def mysql(mysql_server):
 @pytest.fixture(scope="session")
 def mysql_gtid(mysql_server):
     return mysql_server("8.4", gtid_mode="ON", binlog_row_metadata="FULL")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with need(MariaDbServer) as server:
+        yield server
 
 
 @pytest.fixture

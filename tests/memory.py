@@ -160,3 +160,9 @@ class Memory:
 
     def close(self):
         pass
+
+
+def with_rows(*rows, schema=SCHEMA, **options):
+    source = Memory(schema, **options)
+    source.rows = list(rows)
+    return source

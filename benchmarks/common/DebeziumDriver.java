@@ -34,10 +34,10 @@ public class DebeziumDriver implements DebeziumEngine.ChangeConsumer<ChangeEvent
     }
 
     public static void main(String[] arguments) throws Exception {
-        Properties properties = new Properties();
-        properties.load(new FileReader(arguments[0]));
         BufferedReader orders = new BufferedReader(new InputStreamReader(System.in));
         for (String order; (order = orders.readLine()) != null; ) {
+            Properties properties = new Properties();
+            properties.load(new FileReader(arguments[0]));
             new DebeziumDriver(arguments[1], Long.parseLong(order)).run(properties);
         }
         System.exit(0);

@@ -53,9 +53,9 @@ class Debezium:
             "offset.storage.file.filename": folder / "debezium.offsets",
             "schema.history.internal.file.filename": folder / "debezium.history",
         }
-        settings = folder / "debezium.properties"
-        lines = (f"{name}={value}\n" for name, value in {**_TUNED, **files, **properties}.items())
-        settings.write_text("".join(lines).replace("\\", "\\\\"))
+        self._settings, self._offsets = folder / "debezium.properties", folder / "debezium.offsets"
+        self._properties = {**_TUNED, **files, **properties}
+        self.start_afresh({})
         class_path = jars(
             "org.slf4j:slf4j-simple:2.0.17",  # without a binding, a failure is silent
             f"io.debezium:debezium-embedded:{version}",
@@ -65,7 +65,7 @@ class Debezium:
             str(ensure_java() / "bin" / "java"),
             *("-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"),
             *("-cp", os.pathsep.join(map(str, class_path))),
-            *(str(Path(__file__).with_name("DebeziumDriver.java")), str(settings), table),
+            *(str(Path(__file__).with_name("DebeziumDriver.java")), str(self._settings), table),
         ]
         self._child = Child(self.name, command, folder / "debezium.log")
         self._poke = poke
@@ -86,6 +86,12 @@ class Debezium:
 
     def __exit__(self, *_: object) -> None:
         self._child.__exit__()
+
+    def start_afresh(self, properties: Mapping[str, object]) -> None:
+        """Forget the stored offset, so that further `properties` say where the next read starts."""
+        self._offsets.unlink(missing_ok=True)
+        lines = (f"{name}={value}\n" for name, value in {**self._properties, **properties}.items())
+        self._settings.write_text("".join(lines).replace("\\", "\\\\"))
 
     def read(self, expected: Tally) -> Usage:
         """From the decoding of the first change until the last is JSON, less the time spent checking it."""

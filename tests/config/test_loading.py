@@ -6,7 +6,8 @@ import pytest
 
 from tailrace.config import Config, NoConfig, SparkSpec, load
 from tailrace.model.errors import ConfigError, Damaged
-from tailrace.model.spec import Secret, Selection, SinkSpec, SourceSpec
+from tailrace.model.policy import Policy
+from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 
 FULL = """\
 journal: state
@@ -211,7 +212,7 @@ def test_refusals(refused, text, message):
         "source: {url: 'mysql://h', columns: {'*.users.ssn': drop}}",
         *(
             SOURCE + f"sink: {{url: 'delta:x', {setting}}}"
-            for setting in ("route: []", "transform: []", "format: x", "mode: scd2", "schema_changes: freeze")
+            for setting in ("route: []", "transform: []", "format: x", "mode: scd2")
         ),
     ],
 )
@@ -226,3 +227,36 @@ def test_the_manuals_examples_load(loaded, monkeypatch):
         monkeypatch.setenv(name, "x")
     assert examples
     assert all(loaded(example).sinks for example in examples)
+
+
+def test_repairs_reads_and_policies_survive_the_journal(loaded):
+    config = loaded("""
+        source:
+          url: mysql://h
+          repair: {every: 1d, stale_every: 5m, approval: Required}
+          reads: {parallel: 2, rate: 20 MB/s}
+        sink: {url: 'delta:x', schema_changes: add_only, dropped_columns: drop}
+    """)
+    assert (config.sources[0].repair, config.sources[0].reads) == (
+        Repairs(86400, 300, True),
+        Reads(2, 20_000_000),
+    )
+    assert (config.sinks[0].policy, config.sinks[0].options) == (Policy("add_only", "drop"), {})
+    assert Config.from_json(json.loads(json.dumps(config.to_json()))) == config
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("repair: 1d", "The keys here: every, stale_every, approval"),
+        ("repair: {evry: 1d}", "Did you mean 'every'?"),
+        ("repair: {every: 0}", "a second or more"),
+        ("repair: {every: 1d}, snapshot: never", "rules out"),
+        ("repair: {approval: true}", "auto or required"),
+        ("reads: {parallel: 0}", "from 1 to 256"),
+        ("reads: {rate: 20}", "20MB/s"),
+        ("reads: {rate: 1kB}", "100kB/s or more"),
+    ],
+)
+def test_bad_repairs_and_reads(refused, setting, words):
+    assert words in refused(f"source: {{url: 'mysql://h', {setting}}}")

@@ -45,12 +45,16 @@ class Rig:
     def write(self, *happened):
         self.scribe.write(step(*happened))
         cut = {self.track.name: self.track.head()}
-        while not ((holder := self.plans.lease().holder()) and holder.ready and self.plans.has_written(cut)):
+        while not (
+            (holder := self.plans.lease().holder())
+            and holder.ready
+            and self.plans.has_written(cut, self.spec.policy)
+        ):
             self.plans.lease().check_patience()
             self.crew.wait(0.05)
 
-    def verify(self):
-        return verify_sink(self.spark, self.track, self.spec, [TABLE])[TABLE]
+    def verify(self, table=TABLE):
+        return verify_sink(self.spark, self.track, self.spec, [table])[table]
 
 
 @pytest.fixture

@@ -3,12 +3,13 @@
 from collections import Counter
 
 import pytest
+from deltalake import DeltaTable
 
 from tailrace.capture.crew import Crew
 from tailrace.capture.feed import Feed
 from tailrace.journal import Journal
 from tailrace.journal.requests import Request, inbox
-from tailrace.model.spec import SinkSpec, SourceSpec
+from tailrace.model.spec import Repairs, SinkSpec, SourceSpec
 from tailrace.pipeline.jobs import Spark
 from tailrace.pipeline.runner import Run
 from tests.pipeline.crash import DeltaLake
@@ -21,9 +22,9 @@ def pipeline(spark, shop, tmp_path):
     journal, lake = Journal.open(tmp_path / "journal", create=True), DeltaLake(tmp_path / "lake")
 
     class Pipeline:
-        def run(self, snapshot, until=Run.drain):
+        def run(self, snapshot, until=Run.drain, **settings):
             (self.feed,) = Feed.all(
-                journal, [SourceSpec("main", shop.url, snapshot=snapshot, owner=journal.id)]
+                journal, [SourceSpec("main", shop.url, snapshot=snapshot, owner=journal.id, **settings)]
             )
             with Crew() as crew:
                 run = Run(
@@ -58,3 +59,13 @@ def test_snapshot_never_reads_a_table_only_when_asked(pipeline, shop):
     inbox(pipeline.feed.track).send(Request(repair=(shop.table("t"),)))
     assert pipeline.run("never") == []
     assert pipeline.rows() == Counter([(1, 11), (2, 12)])
+
+
+def test_a_run_that_ends_does_the_checks_that_are_due(pipeline, shop, tmp_path):
+    pipeline.run("initial")
+    shop.run("SET sql_log_bin = 0", "INSERT INTO t VALUES (2, 2)")
+    DeltaTable(tmp_path / "lake" / shop.database / "t").delete("id = 1")
+    pipeline.run("initial", repair=Repairs(every=3600))
+    assert pipeline.rows() == Counter()
+    pipeline.run("initial", repair=Repairs(every=0.001))
+    assert pipeline.rows() == Counter([(1, 1), (2, 2)])

@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from tailrace.capture import feed
 from tailrace.journal import fill
 from tailrace.model import events
 from tailrace.model.errors import Unavailable
@@ -13,23 +12,7 @@ from tailrace.model.schema import Column, Schema
 from tailrace.reconcile import compare, survey
 from tailrace.reconcile.attempt import sweep
 from tailrace.reconcile.repair import repair
-from tests.harness import Follower
-from tests.memory import KEYLESS, SCHEMA, TABLE, Memory
-
-
-@pytest.fixture
-def follow(tmp_path, monkeypatch):
-    def follow(source):
-        monkeypatch.setattr(feed, "open_source", lambda spec: source)
-        return Follower(tmp_path, "memory:")
-
-    return follow
-
-
-def with_rows(*rows, schema=SCHEMA, **options):
-    source = Memory(schema, **options)
-    source.rows = list(rows)
-    return source
+from tests.memory import KEYLESS, SCHEMA, TABLE, Memory, with_rows
 
 
 def assert_is_a_true_history(follower):

@@ -23,6 +23,16 @@ def server(request, mysql_server):
     return mysql_server(request.param)
 
 
+@pytest.fixture(params=["8.0", "8.4", "9", "MariaDB"])
+def any_server(request, mysql_server):
+    return request.getfixturevalue("mariadb") if request.param == "MariaDB" else mysql_server(request.param)
+
+
+@pytest.fixture(params=["mysql", "mariadb"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session")
 def _spare():
     with need(MySqlServer) as server:

@@ -12,3 +12,9 @@ class TestGtids(SourceContract):
     @pytest.fixture
     def stage(self, mysql_gtid):
         return stage_on(mysql_gtid)
+
+
+class TestMariaDb(SourceContract):
+    @pytest.fixture
+    def stage(self, mariadb):
+        return stage_on(mariadb)

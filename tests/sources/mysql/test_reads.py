@@ -10,7 +10,7 @@ from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.sources.mysql import partition, ranges
 from tests.harness import eventually
 from tests.sources.mysql.conftest import stage_on
-from tests.sources.mysql.tap import values
+from tests.sources.mysql.tap import rows_of, values
 from tests.sources.mysql.test_positions import set_gtids
 
 REPLICATION = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
@@ -73,7 +73,7 @@ def test_the_catalog_is_not_read_before_logged_ddl_is_visible(spare, tap):
     with logged_but_not_visible(spare, stage, "ALTER TABLE t MODIFY a INT AFTER b") as pool:
         story = pool.submit(source.story)
         wait([story], 0.5)
-    assert story.result() == [("Unreadable", "t")]
+    assert story.result() == [("Doubted", "t"), ("Altered", "t"), ("Confirmed", "t")]
     assert [c.name for c in source.table("t")[1].columns] == ["id", "b", "a"]
 
 
@@ -164,3 +164,40 @@ def test_an_exact_read_gives_up_on_a_lock(stage, tap, monkeypatch):
         writer.cursor().execute("INSERT INTO t VALUES (1)")
         with pytest.raises(Unavailable, match="Lock wait"), source.partition.read_exact(*source.table("t")):
             pass
+
+
+def test_a_text_key_that_changes_its_case_during_a_snapshot(stage, follow, monkeypatch):
+    monkeypatch.setattr("tailrace.sources.mysql.ranges.RANGE_BYTES", 12)
+    stage.create("t", "k VARCHAR(9) COLLATE utf8mb4_general_ci PRIMARY KEY")
+    stage.run("INSERT INTO t VALUES ('d1'), ('E2'), ('f3'), ('Y9')")
+    reads = []
+    with follow(stage.url) as follower:
+
+        def write(label):
+            reads.append(label)
+            if reads == ["read", "read"]:
+                stage.run("UPDATE t SET k = 'D1' WHERE k = 'd1'")
+
+        follower.cluster.between = write
+        follower.settle()
+    assert sorted(follower.rows(stage.table("t")).elements()) == [("D1",), ("E2",), ("Y9",), ("f3",)]
+
+
+@pytest.mark.campaign
+@pytest.mark.timeout(1800)
+def test_a_restart_inside_a_transaction_that_takes_its_file_past_four_gigabytes(spare, tap):
+    stage = stage_on(spare)
+    stage.run("CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT) ENGINE = BLACKHOLE")
+    source = tap(stage.url)
+    numbers = "WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 900)"
+    stage.run(
+        f"INSERT INTO t {numbers} SELECT n, REPEAT('z', 5000000) FROM s", "INSERT INTO t VALUES (0, '')"
+    )
+    while not source.poll():
+        pass
+    source.stop()
+    keys, end = [], source.partition.end()
+    while not source.partition.reached(source.position, end):
+        keys += [key for rows in rows_of(source.poll()) for key in rows.batch["1"].to_pylist()]
+    assert keys == [*range(1, 901), 0]
+    assert max(size for _, size, *_ in stage.run("SHOW BINARY LOGS")) > 2**32

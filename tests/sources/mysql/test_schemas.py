@@ -6,8 +6,11 @@ import pytest
 
 from tailrace.model import events
 from tailrace.model.schema import TableId
-from tailrace.model.spec import Selection
+from tailrace.model.spec import Selection, SourceSpec
+from tailrace.sources.mysql import MySqlSource
+from tests.sources.mysql import oracle
 from tests.sources.mysql.conftest import stage_on
+from tests.sources.mysql.oracle import LAX
 
 T = "id INT PRIMARY KEY, a INT, b INT"
 DOUBTED, CONFIRMED, HELD = ("Doubted", "t"), ("Confirmed", "t"), ("Unreadable", "t")
@@ -50,6 +53,55 @@ def test_a_column_that_is_null_in_old_rows_needs_no_read(stage, source, late):
     assert [c.id for c in source.table("t")[1].columns] == [1, 4, 2, 3, 5, 6]
 
 
+NO_READ = [
+    "ADD tier INT NOT NULL DEFAULT -3 FIRST",
+    "ADD s VARCHAR(9) CHARSET latin1 DEFAULT '€'",
+    "ADD (raw BINARY(3) DEFAULT x'ff', bits BIT(9) DEFAULT 257)",
+    "ADD e ENUM('x', 'y') DEFAULT 'y', ADD f FLOAT DEFAULT 1.5e-7",
+    "ADD at TIMESTAMP(3) NULL DEFAULT '2020-01-02'",
+    "ADD zero DECIMAL(4, 2) NOT NULL, ADD nothing TEXT NOT NULL, ADD small TINYINT UNSIGNED DEFAULT 200",
+    "ALTER tier SET DEFAULT 4",
+    "RENAME COLUMN a TO c",
+    "CHANGE b c INT, CHANGE c b INT",
+    "CHANGE id Id2 INT, MODIFY c INT FIRST",
+    "MODIFY small SMALLINT, MODIFY s TEXT CHARSET latin1, MODIFY e ENUM('x', 'y', 'z'), MODIFY tier INT",
+    "DROP b, ADD b INT",
+    "DROP COLUMN c",
+]
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["live", "read late"])
+def test_changes_that_keep_old_rows_need_no_read(any_server, follow, late):
+    stage = stage_on(any_server)
+    stage.create("t", T)
+    stage.run("INSERT INTO t VALUES (1, 2, 3)")
+    table = stage.table("t")
+    with follow(stage.url) as follower:
+        follower.settle()
+    for number, change in enumerate(NO_READ, 2):
+        key = follower.schema(table).key_columns[0].name
+        statements = LAX, f"INSERT INTO t ({key}) VALUES ({number})", f"ALTER TABLE t {change}"
+        if late:
+            stage.run(*statements)
+        with follower:
+            if not late:
+                stage.run(*statements)
+            assert follower.catch_up()[table].status == "live", change
+        assert follower.rows(table) == oracle.select(stage, "t"), change
+
+
+def test_a_rename_keeps_its_column_though_the_table_is_repaired(stage, follow):
+    stage.create("t", T)
+    stage.run("INSERT INTO t VALUES (1, 2, 3)")
+    with follow(stage.url) as follower:
+        follower.settle()
+    stage.run("ALTER TABLE t ADD n INT", "ALTER TABLE t RENAME COLUMN a TO c")
+    with follower:
+        follower.settle()
+    assert [(c.name, c.id) for c in follower.schema(stage.table("t")).columns][:2] == [("id", 1), ("c", 2)]
+    assert follower.images(stage.table("t")) == [("READ", 1, 2, 3)]
+
+
 def test_indexes_and_comments_need_no_read(stage, source):
     for statement in (
         "ALTER TABLE t ADD INDEX i (a), ADD KEY ((a + b)), COMMENT = 'DROP COLUMN', ALGORITHM = COPY",
@@ -68,15 +120,18 @@ def test_indexes_and_comments_need_no_read(stage, source):
 @pytest.mark.parametrize(
     "statements",
     [
-        ["ADD tier INT NOT NULL DEFAULT 3"],
+        ["ADD tier INT NOT NULL DEFAULT 3"],  # the table has no row of which to ask the default
+        ["ADD tier DOUBLE DEFAULT (a + 1)"],
+        ["ADD at DATETIME DEFAULT NOW()"],
+        ["ADD e ENUM('x') NOT NULL"],
         ["ADD tier INT DEFAULT 3", "ALTER tier DROP DEFAULT"],
         ["ADD n INT AS (a + 1)"],
-        ["DROP b, ADD b INT"],
-        ["MODIFY a INT AFTER b"],
+        ["MODIFY a BIGINT"],
+        ["MODIFY a INT UNSIGNED"],
+        ["MODIFY a INT NOT NULL"],
         ["MODIFY a INT AFTER b", "MODIFY b INT AFTER a"],
         ["MODIFY a TINYINT", "MODIFY a INT"],
         ["ADD n INT", "MODIFY n INT FIRST"],
-        ["RENAME COLUMN a TO c"],
         ["DROP PRIMARY KEY"],
         ["ENGINE = BLACKHOLE"],
     ],
@@ -133,22 +188,34 @@ def test_a_doubt_outlives_a_restart(stage, source, monkeypatch):
             source.poll()
         source.stop()
         stage.run(*later)
-        assert {line for line in source.story() if len(line) == 2} == {outcome}
+        assert next(line for line in source.story() if len(line) == 2) == outcome
 
 
+GH_OST = (
+    "CREATE TABLE _t_ghc (id INT PRIMARY KEY)",
+    "CREATE TABLE _t_gho LIKE t",
+    "ALTER TABLE _t_gho ADD n INT",
+    "INSERT INTO _t_gho SELECT *, NULL FROM t",
+    "RENAME /* gh-ost */ TABLE t TO _t_del, _t_gho TO t",
+    "DROP TABLE _t_del",
+)
+PERCONA = (
+    "CREATE TABLE _t_new LIKE t",
+    "ALTER TABLE _t_new ADD n INT",
+    "CREATE TRIGGER g AFTER UPDATE ON t FOR EACH ROW REPLACE INTO _t_new VALUES (NEW.id, NEW.a, NEW.b, NULL)",
+    "INSERT LOW_PRIORITY IGNORE INTO _t_new SELECT *, NULL FROM t",
+    "RENAME TABLE t TO _t_old, _t_new TO t",
+    "DROP TABLE _t_old",
+)
+
+
+@pytest.mark.parametrize("tool", [GH_OST, PERCONA], ids=["gh-ost", "pt-online-schema-change"])
 @pytest.mark.parametrize("restarts", [False, True])
-def test_an_online_schema_change(stage, follow, restarts):
+def test_an_online_schema_change(stage, follow, restarts, tool):
     stage.create("t", T)
     stage.run("INSERT INTO t VALUES (1, 2, 3)")
-    steps = (
-        "CREATE TABLE _t_gho LIKE t",
-        "ALTER TABLE _t_gho ADD n INT",
-        "INSERT INTO _t_gho SELECT *, NULL FROM t",
-        "RENAME /* gh-ost */ TABLE t TO _t_del, _t_gho TO t",
-        "DROP TABLE _t_del",
-        "UPDATE t SET n = 4",
-    )
-    with follow(stage.url, tables=Selection(("t",))) as follower:
+    steps = (*tool, "UPDATE t SET n = 4")
+    with follow(stage.url) as follower:
         follower.settle()
     for some in zip(steps) if restarts else [steps]:
         with follower:
@@ -156,6 +223,16 @@ def test_an_online_schema_change(stage, follow, restarts):
             follower.settle()
     assert list(follower.track.state().tables) == [stage.table("t")]
     assert follower.rows(stage.table("t")) == Counter([(1, 2, 3, 4)])
+    assert [image[0] for image in follower.images(stage.table("t"))] == ["READ", "BEFORE", "AFTER"]
+
+
+def test_a_table_named_like_a_helper_is_copied_if_asked_for_and_else_mentioned(stage, tap):
+    stage.create("_prices_old", T)
+    assert tap(stage.url, drain=False, tables=Selection(("*", "_prices_old"))).story() == [
+        ("Found", "_prices_old")
+    ]
+    assert tap(stage.url, drain=False).story() == []
+    assert any("_prices_old" in found.problem for found in MySqlSource(SourceSpec("main", stage.url)).check())
 
 
 def test_drops_and_renames(stage, source):

@@ -19,9 +19,16 @@ from tailrace.sources.mysql.statements import Statement, read_statement
         ("ALTER TABLE t COMMENT 'x' ENGINE 'BLACKHOLE'", {"d.t": "CHANGED"}),
         ("ALTER TABLE t IMPORT TABLESPACE", {"d.t": "CHANGED"}),
         ("ALTER TABLE t CONVERT TO CHARACTER SET latin1", {"d.t": "CHANGED"}),
-        ("ALTER TABLE t ADD n INT /*!80000 DEFAULT 1 */", {"d.t": "CHANGED"}),
-        ("ALTER TABLE t ADD n INT /* DEFAULT 1 */ # , DROP a", {"d.t": "KEPT"}),
-        (r"ALTER TABLE t COMMENT 'it\'s', DROP a", {"d.t": "CHANGED"}),
+        ("ALTER TABLE t ADD n INT /*!80000 AS (1) */", {"d.t": "CHANGED"}),
+        ("ALTER TABLE t ADD n INT /*M!100100 AS (1) */", {"d.t": "CHANGED"}),
+        ("ALTER TABLE t ADD n INT DEFAULT 1, ALTER n SET DEFAULT 2", {"d.t": "CHANGED"}),
+        ("ALTER ONLINE IGNORE TABLE t ADD UNIQUE (a)", {"d.t": "CHANGED"}),
+        ("ALTER TABLE t WAIT 5 ADD INDEX (a)", {"d.t": "INDEXED"}),
+        ("SET STATEMENT lock_wait_timeout = 1 FOR TRUNCATE t", {"d.t": "TRUNCATED"}),
+        ("CREATE OR REPLACE TABLE t (a INT)", {"d.t": "CREATED"}),
+        ("CREATE SEQUENCE t", {}),
+        ("ALTER TABLE t ADD n INT /* AS (1) */ # , FORCE", {"d.t": "KEPT"}),
+        (r"ALTER TABLE t COMMENT 'it\'s', DROP PRIMARY KEY", {"d.t": "CHANGED"}),
         ("ALTER TABLE table_.index ADD KEY (a), DROP INDEX b", {"table_.index": "INDEXED"}),
         ("CREATE UNIQUE INDEX i USING BTREE ON x.t (a)", {"x.t": "KEPT"}),
         ("CREATE TABLE 1t LIKE u", {"d.1t": "CREATED"}),
@@ -57,5 +64,5 @@ def test_what_is_not_understood_touches_every_name(text):
 
 
 def test_a_backslash_may_be_no_escape():
-    statement = Statement(r"ALTER TABLE t COMMENT '\', DROP a, COMMENT ''", "d", sql_mode=1 << 20)
+    statement = Statement(r"ALTER TABLE t COMMENT '\', DROP PRIMARY KEY, COMMENT ''", "d", sql_mode=1 << 20)
     assert [effect.name for effect in read_statement(statement).effects.values()] == ["CHANGED"]

@@ -83,7 +83,11 @@ def test_harmless_changes_need_no_repair(db, follow, late):
 
 UPSETTING = {
     "rewrote i": ["ALTER TABLE t ADD tier int NOT NULL DEFAULT 3 + random()"],
-    "only a read can give": ["ALTER TABLE t ADD until date DEFAULT 'infinity'", "UPDATE t SET until = NULL"],
+    "only a read can give": [
+        "ALTER TABLE t ADD until date DEFAULT 'infinity'",
+        "UPDATE t SET until = NULL",
+        "ALTER TABLE t ALTER until DROP DEFAULT",
+    ],
     "rewrote": ["ALTER TABLE t ALTER a TYPE varchar(9) USING lower(a)"],
     "taken the name b": ["ALTER TABLE t DROP b, ADD b varchar(9)"],
     "taken the name a": [

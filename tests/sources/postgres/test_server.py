@@ -9,6 +9,7 @@ import pytest
 
 from tailrace.model.errors import ConfigError, TailraceError, Unavailable
 from tailrace.model.spec import Secret, Selection, SourceSpec
+from tailrace.reconcile.repair import repair
 from tailrace.sandbox import process
 from tailrace.sandbox.postgres import PostgresServer
 from tailrace.sources.postgres import PostgresSource, log, visibility
@@ -365,3 +366,31 @@ def test_a_partition_made_by_a_transaction_that_is_not_yet_visible_is_not_missed
         with invisible(newest, "CREATE TABLE t0 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)"):
             assert tap.drain() == []
         assert kinds(tap.drain()) == ["Unreadable"]
+
+
+def test_tables_are_read_from_a_standby_once_it_has_caught_up(follow, monkeypatch):
+    monkeypatch.setattr("tailrace.sources.postgres.visibility._PATIENCE", 1)
+    with need(lambda: PostgresServer("18", {"fsync": "off"})) as primary:
+        database = Database.create(primary)
+        database.run(TABLE, "INSERT INTO t VALUES (1)")
+        standby = PostgresServer(
+            "18", {"primary_conninfo": f"host=127.0.0.1 port={primary.port} user=postgres"}
+        )
+        backup = primary.command("pg_basebackup", "-D", str(standby.data), "-c", "fast", "--no-sync")
+        subprocess.run(backup, check=True)
+        (standby.data / "standby.signal").touch()
+        process.hand_over(standby.data)
+        with standby:
+            standby.run("SELECT pg_wal_replay_pause()")
+            database.run("INSERT INTO t VALUES (2)")
+            with follow(database, f"replica=127.0.0.1:{standby.port}") as copy:
+                (error,) = repair(copy.cluster, copy.watch, [copy.table()]).values()
+                assert "has not caught up" in error.cause
+                standby.run("SELECT pg_wal_replay_resume()")
+                copy.settle()
+                copy.assert_equal()
+                scans = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 't'"
+                eventually(lambda: standby.run(scans, database=database.name)[0][0])
+                standby.run("SELECT pg_promote()")
+                with pytest.raises(TailraceError, match="not a standby"):
+                    copy.repair(copy.table())

@@ -7,8 +7,9 @@ import pymysql
 import pytest
 
 from tailrace.model.errors import Unavailable
+from tailrace.model.spec import Selection
 from tailrace.reconcile.repair import repair
-from tests.harness import eventually
+from tests.harness import Follower, eventually
 from tests.sources.vitess.support import COLUMNS, assert_equal, causes, insert
 
 
@@ -177,3 +178,20 @@ def test_online_ddl_under_writes(stage, t, follow):
         insert(stage, t, [next(ids)])
         assert_equal(follower, stage, t)
     assert [column.name for column in follower.schema(stage.table(t)).columns] == ["id", "n", "v"]
+
+
+@pytest.mark.parametrize("parent_is_captured", [True, False])
+def test_a_cascade_marks_the_child_stale(cluster, t, tmp_path, parent_is_captured):
+    stage, parent = cluster.stage("plain"), f"{t}_parent" if parent_is_captured else f"parent_{t}"
+    stage.create(parent, "id BIGINT PRIMARY KEY")
+    with Follower(tmp_path, stage.url, tables=Selection((f"{t}*",))) as follower:
+        stage.create(
+            t, f"id BIGINT PRIMARY KEY, p BIGINT, FOREIGN KEY (p) REFERENCES {parent} (id) ON DELETE CASCADE"
+        )
+        stage.run(f"INSERT INTO {parent} VALUES (1), (2)", f"INSERT INTO {t} VALUES (1, 1), (2, 2)")
+        follower.settle()
+        assert bool(follower.state(stage.table(t)).stale) != parent_is_captured
+        stage.run(f"DELETE FROM {parent} WHERE id = 1")
+        assert follower.mend_stale() == [stage.table(t)]
+    stage.run(f"DROP TABLE {t}")
+    assert list(follower.rows(stage.table(t))) == [(2, 2)]
