@@ -6,7 +6,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test lint bench fuzz
 .NOTPARALLEL:
 
 help:
@@ -14,6 +14,7 @@ help:
 	@echo "make test    all tests, against real servers that they start themselves"
 	@echo "make lint    style, types and import rules"
 	@echo "make bench   the benchmarks"
+	@echo "make fuzz    damaged input for every decoder, under AddressSanitizer"
 
 demo: .venv/.runtime .venv/.compiled
 	$(BIN)/tailrace demo $(ARGS)
@@ -29,6 +30,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev .venv/.compiled
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: .venv/.dev .venv/.compiled
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \

@@ -117,12 +117,15 @@ class Follower:
         return self.track.delivered(0, self.track.head() if through is None else through).get(table, [])
 
     def rows(self, table, through=None):
-        """What the delivered changes add up to, as a multiset of tuples."""
+        return multiset(self.content(table, through))
+
+    def content(self, table, through=None):
+        """What the delivered changes add up to."""
         pieces = since_truncate(self.pieces(table, through))
         schema = self.journal.schema(pieces[-1].schema)
         batches = [conform(batch, schema) for _, batch in fill.complete(self.track, pieces)]
-        return multiset(
-            as_rows(content(pa.concat_tables([batch_schema(schema).empty_table(), *batches]), schema), schema)
+        return as_rows(
+            content(pa.concat_tables([batch_schema(schema).empty_table(), *batches]), schema), schema
         )
 
     def images(self, table):

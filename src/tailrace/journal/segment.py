@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from tailrace.journal import codec
 from tailrace.journal.records import FORMAT, Blob, Footer, Piece
 from tailrace.journal.store import Chunk, Store
-from tailrace.model.errors import TailraceError
+from tailrace.model.errors import Damaged, TailraceError
 from tailrace.model.schema import Schema, TableId
 
 MAGIC = b"TAILRACE"
@@ -35,11 +35,17 @@ def to_ipc(data: pa.RecordBatch | pa.Table) -> pa.Buffer:
 def from_ipc(data: bytes | pa.Buffer, fields: Sequence[str] | None = None) -> pa.Table:
     """Decode a stream, or only the named fields of it, in the order given."""
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    if fields is None:
-        return pa.ipc.open_stream(data, options=options).read_all()
-    schema = pa.ipc.open_stream(data).schema
-    options.included_fields = [schema.get_field_index(name) for name in fields]
-    return pa.ipc.open_stream(data, options=options).read_all().select(fields)
+    try:
+        if fields is None:
+            return pa.ipc.open_stream(data, options=options).read_all()
+        schema = pa.ipc.open_stream(data).schema
+        options.included_fields = [schema.get_field_index(name) for name in fields]
+        return pa.ipc.open_stream(data, options=options).read_all().select(fields)
+    except (pa.ArrowException, OSError) as error:
+        raise Damaged(
+            f"A batch in the journal has the right checksum, but Arrow cannot read it ({error})",
+            "Check that the machine has memory to spare, or restore the journal from a backup.",
+        ) from None
 
 
 class Body:

@@ -1,0 +1,1 @@
+"""Damaged input for every decoder. `make fuzz` runs it at length under AddressSanitizer."""
