@@ -11,6 +11,7 @@ import pytest
 from tailrace.model.errors import Damaged, TailraceError
 from tailrace.sources.mysql.binlog import LogDecoder
 from tailrace.sources.mysql.layout import field_sizes
+from tailrace.sources.mysql.packed import json_text
 from tailrace.sources.mysql.position import Gap, Place
 from tailrace.sources.mysql.results import ResultDecoder
 from tailrace.sources.mysql.rows import RowDecoder
@@ -190,3 +191,26 @@ def test_damaged_result_sets_never_crash(recording):
         for byte in (0, 0x2D, 0x39, 0x80, 0xFB, 0xFC, 0xFE, 0xFF):
             with suppress(TailraceError, pymysql.OperationalError):
                 decode(data[:at] + bytes([byte]) + data[at + 1 :])
+
+
+def test_json_that_is_nested_too_deeply_is_refused():
+    def nested(depth):
+        value = struct.pack("<HH", 0, 4)
+        for _ in range(depth - 1):
+            value = struct.pack("<HHBH", 1, 7 + len(value), 2, 7) + value
+        return b"\2" + value
+
+    assert json_text(nested(150)).count("[") == 150
+    with pytest.raises(Damaged, match="nested"):
+        json_text(nested(9000))
+
+
+@pytest.mark.parametrize(("claimed", "words"), [(2**30 + 1, "more than 1 GiB"), (9, "length that it states")])
+def test_compressed_data_is_not_inflated_past_what_it_claims_or_a_gigabyte(recording, claimed, words):
+    def event(kind, body):
+        return sealed(struct.pack("<IBIIIH", 0, kind, 1, 0, 0, 0) + body + bytes(4))
+
+    query = bytes(14) + struct.pack(">BI", 0x84, claimed) + zlib.compress(bytes(10**7))
+    events = [event(162, struct.pack("<QIB", 1, 0, 1)), event(165, query)]
+    with pytest.raises(Damaged, match=words):
+        recording.decode([stream(events)], Place("mariadb-1", "binlog.000001", 4, ""))

@@ -188,7 +188,9 @@ def test_a_cascade_marks_the_child_stale(cluster, t, tmp_path, parent_is_capture
         stage.create(
             t, f"id BIGINT PRIMARY KEY, p BIGINT, FOREIGN KEY (p) REFERENCES {parent} (id) ON DELETE CASCADE"
         )
-        stage.run(f"INSERT INTO {parent} VALUES (1), (2)", f"INSERT INTO {t} VALUES (1, 1), (2, 2)")
+        stage.run(
+            f"INSERT INTO {parent} (id) VALUES (1), (2)", f"INSERT INTO {t} (id, p) VALUES (1, 1), (2, 2)"
+        )
         follower.settle()
         assert bool(follower.state(stage.table(t)).stale) != parent_is_captured
         stage.run(f"DELETE FROM {parent} WHERE id = 1")
