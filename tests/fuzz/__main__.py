@@ -61,7 +61,7 @@ def sanitized(folder):
     )
     return os.environ | {
         "LD_PRELOAD": " ".join(map(str.strip, libraries)),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:quarantine_size_mb=64",
         "PYTHONPATH": f"{folder / 'src'}{os.pathsep}{ROOT}",
         "PYTHONMALLOC": "malloc",
         "ARROW_DEFAULT_MEMORY_POOL": "system",

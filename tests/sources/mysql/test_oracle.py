@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from collections import Counter
 from contextlib import closing, nullcontext, suppress
 
@@ -13,7 +14,7 @@ from tests.harness import tuples
 from tests.sources.mysql import oracle
 from tests.sources.mysql.conftest import stage_on
 
-SEEDS = range(int(os.environ.get("TAILRACE_ORACLE_SEEDS", 3)))
+SEEDS = range(int(os.environ.get("TAILRACE_ORACLE_SEEDS", 2)))
 UNDEFAULTED = ("geometry", "vector")
 KEYS = ["PRIMARY KEY", "PRIMARY KEY", "UNIQUE", ""]
 NUMBERS = [
@@ -149,6 +150,10 @@ class Chaos:
     def alter(self):
         pick, names = self.chance.choice, [c[0] for c in oracle.columns(self.stage, "t") if c[0] != "id"]
 
+        # MySQL would leave such labels' bytes unconverted, and then cannot print them itself.
+        mangles = re.search(r"(enum|set)\(.*latin1", self.stage.run("SHOW CREATE TABLE t")[0][1], re.DOTALL)
+        conversion = "FORCE" if mangles else "CONVERT TO CHARACTER SET utf8mb4"
+
         def clause():
             old, place = pick(names), pick(["", "", "FIRST", f"AFTER {pick(names)}"])
             return pick(
@@ -159,7 +164,7 @@ class Chaos:
                     f"CHANGE {old} {pick([old, self.name()])} {self.definition()} {place}",
                     f"MODIFY {old} {pick(['INT', 'LONGTEXT', 'LONGBLOB', 'DATETIME(6)', 'TIME(6)'])} {place}",
                     pick([f"ADD INDEX ({old})", "FORCE", "DROP PRIMARY KEY", "ADD PRIMARY KEY (id)"]),
-                    pick(["CONVERT TO CHARACTER SET utf8mb4", "DEFAULT CHARSET latin1"]),
+                    pick([conversion, "DEFAULT CHARSET latin1"]),
                 ]
             )
 

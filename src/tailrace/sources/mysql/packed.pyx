@@ -120,7 +120,9 @@ cdef int _value(int kind, Reader r, Buffer* out, int depth, size_t limit) except
     cdef Reader part
     cdef uint64_t bits
     cdef double number
-    if depth > DEEPEST or out.size > limit:
+    if depth >= DEEPEST:
+        damaged("a JSON document is nested more than 150 levels deep")
+    if out.size > limit:
         damaged("a JSON document is malformed")
     if kind <= LARGE_ARRAY:
         return _container(kind, r, out, depth, limit)

@@ -21,6 +21,7 @@ ctypedef struct Cells:
     uint8_t* validity  # NULL until there is a NULL; bits past `length` are set
     Buffer heap
     int64_t* tally  # counts the bytes put in `heap`
+    int128 beyond  # the least decimal that has too many digits
 
 cdef int grow_buffer(Buffer* buffer, size_t extra) except -1
 cdef void free_buffer(Buffer* buffer) noexcept
@@ -30,6 +31,7 @@ cdef void free_cells(Cells* cells) noexcept
 cdef int grow_cells(Cells* cells) except -1
 cdef int put_null(Cells* cells) except -1
 cdef int too_long() except -1
+cdef int too_wide() except -1
 cdef void truncate_cells(Cells* cells, size_t length) noexcept
 # The first `count` cells as a pyarrow array, which takes over their memory. The rest move to the front.
 cdef object take_cells(Cells* cells, size_t count, object arrow_type)
@@ -85,6 +87,8 @@ cdef inline int put_float64(Cells* cells, double value) except -1:
 
 
 cdef inline int put_decimal(Cells* cells, int128 value) except -1:
+    if value >= cells.beyond or value <= -cells.beyond:
+        too_wide()
     return put_fixed(cells, &value, 16)
 
 

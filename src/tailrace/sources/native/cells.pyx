@@ -5,6 +5,8 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memset
 
+from tailrace.sources.native.reader cimport damaged
+
 import pyarrow as pa
 
 from tailrace.model.errors import TailraceError
@@ -52,6 +54,9 @@ cdef int open_cells(Cells* cells, object arrow_type, int64_t* tally) except -1:
     cells.tally = tally
     if not (pa.types.is_string(arrow_type) or pa.types.is_binary(arrow_type)):
         cells.width = max(1, arrow_type.bit_width // 8)
+    cells.beyond = 1
+    for _ in range(getattr(arrow_type, "precision", 0)):
+        cells.beyond *= 10
     return 0
 
 
@@ -90,6 +95,10 @@ cdef int put_null(Cells* cells) except -1:
         (<int32_t*>cells.values)[row + 1] = <int32_t>cells.heap.size
     cells.length += 1
     return 0
+
+
+cdef int too_wide() except -1:
+    return damaged("a decimal has more digits than its column")
 
 
 cdef int too_long() except -1:

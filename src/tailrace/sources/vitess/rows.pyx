@@ -110,7 +110,7 @@ cdef int rewrite_json(Reader* text, Buffer* out, int depth) except -1:
     """One value as MySQL prints it, which puts an object's shorter keys first. Vitess sorts them as text."""
     cdef const uint8_t* start = text.at
     if depth > DEEPEST:
-        damaged("a JSON value is nested too deeply")
+        damaged("a JSON value is nested more than 128 levels deep")
     if skip_if(text, b"{"):
         return rewrite_object(text, out, depth)
     if skip_if(text, b"["):
