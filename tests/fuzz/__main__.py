@@ -23,6 +23,7 @@ from tests.fuzz.targets import TARGETS, attempt
 from tests.postgres import Database
 
 ROOT = Path(__file__).parents[2]
+SANITIZER = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:quarantine_size_mb=64"
 PATIENCE = 10  # seconds for one input, after which it counts as a hang
 
 
@@ -61,7 +62,7 @@ def sanitized(folder):
     )
     return os.environ | {
         "LD_PRELOAD": " ".join(map(str.strip, libraries)),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:quarantine_size_mb=64",
+        "ASAN_OPTIONS": SANITIZER,
         "PYTHONPATH": f"{folder / 'src'}{os.pathsep}{ROOT}",
         "PYTHONMALLOC": "malloc",
         "ARROW_DEFAULT_MEMORY_POOL": "system",

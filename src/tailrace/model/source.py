@@ -47,6 +47,8 @@ class Log(Protocol):
     def poll(self, timeout: float) -> Step:
         """What arrives within `timeout` seconds, or less once about 16 MB of rows have gathered.
 
+        In a backlog it may go on a few times as long, while more keeps coming.
+
         The first step brings the journal in line with the catalog and the selection (`Found`, `Gone`).
         """
 

@@ -17,6 +17,8 @@ from tailrace.sources.native.text cimport (
 
 from tailrace.sources.mysql.types import TEXTS, UnfitKey, UnknownLabel, charset_of, parse_type
 
+cdef int64_t DAY = 86400000000  # typed, or Cython would multiply Python integers
+
 cdef dict _KINDS = {
     **dict.fromkeys(TEXTS, TEXT),
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint"), INTEGER),
@@ -150,7 +152,7 @@ cdef class Codec:
         if 0 < date.year <= 9999 and is_date(date):
             if self.kind == DATE:
                 return put_int32(&table.columns[self.index], <int>epoch_days(date))
-            return put_int64(&table.columns[self.index], epoch_days(date) * 86400000000 + clock)
+            return put_int64(&table.columns[self.index], epoch_days(date) * DAY + clock)
         # NULL can stand for one key, the zero date, but not for several.
         if self.is_key and (date.year or date.month or date.day or clock):
             self.unfit_key(table, "a partial or invalid date")

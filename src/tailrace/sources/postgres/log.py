@@ -40,8 +40,10 @@ from tailrace.sources.postgres.watch import Watcher
 
 STEP_BYTES = 16 << 20
 _READ_BYTES = 1 << 20
-# The server sends each message on its own. Letting them pile up spares both sides a wake-up for each.
-_PAUSE = 0.002
+# The server sends each message on its own. Letting them pile up spares both sides a wake-up for each, and
+# once our window is full, its kernel joins them into large packets, which halves the server's cost.
+_PAUSE = 0.025
+_BACKLOG_EXTRA = 5
 _RETENTION_EVERY = 30.0
 
 
@@ -84,7 +86,7 @@ class PostgresLog:
     def poll(self, timeout: float) -> Step:
         deadline = time.monotonic() + timeout
         decoder, gatherer = self._decoder, self._gatherer
-        drained = False
+        drained, size = False, 0
         while True:
             self._housekeep()
             if not self._inbox:
@@ -95,10 +97,12 @@ class PostgresLog:
             self._stream.report(decoder.lsn, decoder.reply_wanted)
             decoder.reply_wanted = False
             left = deadline - time.monotonic()
+            if size and decoder.lag > 1:  # in a backlog, fewer and larger segments cost less
+                left += _BACKLOG_EXTRA * timeout
             if left <= 0 or gatherer.size + self._taken >= STEP_BYTES:
                 break
             if drained:
-                self._stream.wait(left)
+                self._stream.wait(min(left, timeout))
                 time.sleep(_PAUSE)
         self._housekeep()
         self._flush()
