@@ -45,11 +45,7 @@ class Rig:
     def write(self, *happened):
         self.scribe.write(step(*happened))
         cut = {self.track.name: self.track.head()}
-        while not (
-            (holder := self.plans.lease().holder())
-            and holder.ready
-            and self.plans.has_written(cut, self.spec.policy)
-        ):
+        while not ((holder := self.plans.lease().holder()) and holder.ready and self.plans.has_written(cut)):
             self.plans.lease().check_patience()
             self.crew.wait(0.05)
 

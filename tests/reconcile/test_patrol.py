@@ -9,6 +9,7 @@ import pytest
 from tailrace.capture.crew import Crew
 from tailrace.journal.requests import Request
 from tailrace.model import events
+from tailrace.model.errors import TailraceError
 from tailrace.model.spec import Repairs
 from tailrace.reconcile.mender import wants_repair
 from tailrace.reconcile.patrol import check, patrol
@@ -171,3 +172,20 @@ def test_a_patch_for_a_table_that_was_held_meanwhile_is_dropped(follow):
         follower.cluster.between = hold
         assert check(follower.cluster, follower.watch, (), [TABLE]) == {}
     assert (len(follower.images(TABLE)), follower.state(TABLE).stale) == (3, "a cascade")
+
+
+def test_a_failed_check_is_shown_until_the_table_needs_none(follow, monkeypatch):
+    def refuse(*_):
+        raise TailraceError("no grant")
+
+    source = with_rows(*ROWS)
+    with follow(source) as follower, Crew() as crew:
+        follower.settle()
+        lease = follower.feed.lease("patrol")
+        with monkeypatch.context() as patch:
+            patch.setattr(source, "split", refuse)
+            drift(source, ROWS[0], None)
+            crew.start(lambda: patrol(follower.cluster, follower.feed, (), crew.stopped))
+            assert "no grant" in eventually(lambda: lease.holder() and lease.holder().error)
+        follower.repair(TABLE)
+        eventually(lambda: not lease.holder().error)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,11 +19,20 @@ from tailrace.model.events import Position, Step
 _POLL_SECONDS = 0.05
 # A log that moves only for tables that are not captured is noted this often, or when someone asks.
 _IDLE_SECONDS = 5.0
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of mallopt
 
 
 def capture(feed: Feed, stopped: Callable[[], bool]) -> None:
     """Follow a partition until `stopped`, standing by while another instance does, and reconnecting."""
+    _reuse_freed_memory()
     serve(lambda: feed.lease("capture"), lambda lease: _follow(feed, lease, stopped), stopped)
+
+
+def _reuse_freed_memory() -> None:
+    """Otherwise glibc hands each step's columns back to the kernel, and faults the next ones in again."""
+    if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_TRIM_THRESHOLD, 48 << 20)
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
 
 
 def _follow(feed: Feed, lease: Lease, stopped: Callable[[], bool]) -> None:

@@ -136,11 +136,11 @@ class Plans:
             for name in self._store.names(folder)[: -2 * _KEPT]:
                 self._store.delete(f"{folder}/{name}")
 
-    def has_written(self, cut: Mapping[str, int], policy: Policy = _USUAL) -> bool:
+    def has_written(self, cut: Mapping[str, int]) -> bool:
         """Whether the sink has every change through `cut`, and owes no reload."""
         owed = self.reloads.pending()  # read first: a reload is in a plan before it leaves the inbox
         plan, done = self.last()
-        if owed or (plan.reload and not done) or shapes_of(self._journal, plan).policy != policy:
+        if owed or (plan.reload and not done):
             return False
         written = plan.end if done else plan.start
         return not any(

@@ -45,8 +45,9 @@ class _Query:
 
     def run(self, stopped: Callable[[], bool]) -> None:
         audit(self._spark, self._plans, self._spec, self._tracks)
-        self._lease.announce_ready()
         names = [track.name for track in self._tracks]
+        self._plans.due(names, self._spec.policy)  # so that what a new policy calls for is seen to be owed
+        self._lease.announce_ready()
         options = {"sink": self._spec.name, "tracks": names, "parallelism": self._spark.parallelism}
         options["policy"] = asdict(self._spec.policy)
         checkpoints = f"spark/checkpoints/{self._spec.name}"

@@ -81,9 +81,7 @@ class Run:
         cut = {feed.track.name: feed.track.head() for feed in self._feeds}
         for sink in self._sinks:
             plans = Plans(self._journal, sink.name)
-            while not (
-                (holder := plans.lease().holder()) and holder.ready and plans.has_written(cut, sink.policy)
-            ):
+            while not ((holder := plans.lease().holder()) and holder.ready and plans.has_written(cut)):
                 self._crew.wait(0.1)
                 plans.lease().check_patience()
         return held

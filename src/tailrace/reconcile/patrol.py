@@ -46,29 +46,30 @@ def is_stale(feed: Feed, table: TableState) -> bool:
 
 def patrol(cluster: Cluster, feed: Feed, sinks: Sequence[SinkSpec], stopped: Callable[[], bool]) -> None:
     """The duty of checking tables as they fall due."""
+    serve(lambda: feed.lease("patrol"), lambda lease: _walk(cluster, feed, sinks, lease, stopped), stopped)
 
-    def work(lease: Lease) -> None:
-        watch = Watch(feed, lambda: lease.lost or stopped())
-        rested, retry_at = 0.0, dict[TableId, float]()
-        while not watch.stopped():
-            began = time.monotonic()
-            ready = [t for t in watch.state().tables.values() if began >= retry_at.get(t.table, 0)]
-            stale = [t.table for t in ready if began >= rested and is_stale(feed, t)]
-            if due := [t.table for t in ready if is_scheduled(feed, t)][:_TABLES_AT_ONCE] + stale:
-                failed = check(cluster, watch, sinks, list(dict.fromkeys(due)))
-                ended = time.monotonic()
-                again = ended + max(feed.source.repair.stale_every, _REST * (ended - began))
-                rested = again if stale else rested
-                retry_at = {t: at for t, at in retry_at.items() if t not in due} | dict.fromkeys(
-                    failed, again
-                )
-                if errors := [error for error in failed.values() if not isinstance(error, Disturbed)]:
-                    lease.failing(errors[0])
-                elif not retry_at:
-                    lease.failing(None)
-            pause(0.25, watch.stopped)
 
-    serve(lambda: feed.lease("patrol"), work, stopped)
+def _walk(
+    cluster: Cluster, feed: Feed, sinks: Sequence[SinkSpec], lease: Lease, stopped: Callable[[], bool]
+) -> None:
+    watch = Watch(feed, lambda: lease.lost or stopped())
+    rested = 0.0
+    failures: dict[TableId, tuple[TailraceError, float]] = {}  # each with the time of its next try
+    while not watch.stopped():
+        began = time.monotonic()
+        owed = [t for t in watch.state().tables.values() if is_scheduled(feed, t) or is_stale(feed, t)]
+        failures = {t.table: failures[t.table] for t in owed if t.table in failures}
+        ready = [t for t in owed if t.table not in failures or began >= failures[t.table][1]]
+        stale = [t.table for t in ready if began >= rested and is_stale(feed, t)]
+        if due := dict.fromkeys([t.table for t in ready if is_scheduled(feed, t)][:_TABLES_AT_ONCE] + stale):
+            failed = check(cluster, watch, sinks, list(due))
+            ended = time.monotonic()
+            again = ended + max(feed.source.repair.stale_every, _REST * (ended - began))
+            rested = again if stale else rested
+            failures = {table: failure for table, failure in failures.items() if table not in due}
+            failures |= {table: (error, again) for table, error in failed.items()}
+        lease.failing(next((e for e, _ in failures.values() if not isinstance(e, Disturbed)), None))
+        pause(0.25, watch.stopped)
 
 
 def check(

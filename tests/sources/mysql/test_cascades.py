@@ -98,3 +98,11 @@ def test_a_long_transaction_is_marked_again_at_its_end(family, tap, monkeypatch)
     monkeypatch.setattr("tailrace.sources.mysql.log.STEP_BYTES", 1)
     family.run("BEGIN", "DELETE FROM parent WHERE id = 1", "UPDATE parent SET v = 5", "COMMIT")
     assert source.story()[-2:] == [("Committed",), ("Stale", "child")]
+
+
+def test_a_parent_that_was_renamed_before_the_log_was_read(family, follow):
+    with follow(family.url, tables=Selection(("child",))) as follower:
+        follower.settle()
+    family.run("DELETE FROM parent WHERE id = 1", "RENAME TABLE parent TO elder")
+    with follower:
+        assert mended(follower, family) == {"child"}

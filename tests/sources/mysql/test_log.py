@@ -301,3 +301,21 @@ def test_two_readers_do_not_displace_each_other(stage, tap):
     readers = [tap(stage.url + "?server-id=77"), tap(stage.url + "?server-id=77"), tap(stage.url)]
     stage.run("INSERT INTO t VALUES (1, 'a')")
     assert [reader.story() for reader in readers] == [[("INSERT", "t", 1, "a")]] * 3
+
+
+def test_older_and_further_events_that_settings_bring(mysql_server, tap):
+    settings = {"log_bin_use_v1_row_events": "ON", "binlog_rows_query_log_events": "ON"}
+    server = mysql_server("8.0", binlog_row_event_max_size=256, max_binlog_size=4096, **settings)
+    stage = stage_on(server)
+    stage.run("CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(300)) ENGINE = MEMORY")
+    source = tap(stage.url)
+    rows = [(i, "x" * 300) for i in range(20)]
+    stage.run(f"INSERT INTO t VALUES {', '.join(map(str, rows))}", "UPDATE t SET v = NULL WHERE id = 0")
+    expected = [("INSERT", "t", *row) for row in rows]
+    assert source.story() == [*expected, ("BEFORE", "t", *rows[0]), ("AFTER", "t", 0, None)]
+    source.close()
+    server.stop()
+    server.start()
+    stage.run("SELECT * FROM t")  # whereupon the server logs that the restart emptied it
+    assert source.story() in ([("Truncated", "t")], [("Unreadable", "t")])
+    server.stop()

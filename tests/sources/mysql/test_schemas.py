@@ -310,3 +310,23 @@ def test_a_whole_server_has_no_system_tables_or_views(spare, tap):
     stage.run("INSERT INTO mysql.time_zone VALUES (999, 'N')")
     assert source.story() == []
     assert list(source.schemas) == [TableId(stage.database, "t")]
+
+
+def test_partitions_that_are_exchanged_and_dropped(either, follow):
+    stage = stage_on(either)
+    ranges = "PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN (99)"
+    stage.run(f"CREATE TABLE t ({T}) PARTITION BY RANGE (id) ({ranges})", f"CREATE TABLE u ({T})")
+    with follow(stage.url) as follower:
+        follower.settle()
+        stage.run("INSERT INTO t (id) VALUES (1), (2), (50)", "UPDATE t SET id = 20 WHERE id = 2")
+        stage.run("INSERT INTO u (id) VALUES (3)")
+        for change in ("EXCHANGE PARTITION low WITH TABLE u", "DROP PARTITION high"):
+            stage.run(f"ALTER TABLE t {change}")
+            follower.settle()
+            for name in ("t", "u"):
+                assert follower.rows(stage.table(name)) == Counter(stage.run(f"SELECT * FROM {name}"))
+    assert [image[:2] for image in follower.images(stage.table("u"))] == [
+        ("INSERT", 3),
+        ("DELETE", 3),
+        ("INSERT", 1),
+    ]

@@ -193,6 +193,8 @@ class Tracker:
         for table, effect in effects.items():
             if reading.unlinks:  # today's catalog never told of it
                 self._cascades.suspect(table, "a foreign key that it no longer has may have cascaded into it")
+            elif reading.relinks and effect is Effect.CHANGED:  # or it knows the parent only by this new name
+                self._cascades.changed(table)
             if effect is Effect.WRITTEN:
                 self.skipped(table, "a session wrote to it with binlog_format=STATEMENT or MIXED")
             elif effect is Effect.TRUNCATED:
