@@ -6,14 +6,15 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote
 
 import pymysql
 
 from tailrace.model.errors import ConfigError
 from tailrace.sandbox import conda, process
-from tailrace.sandbox.process import HOST, Process, Scratch
+from tailrace.sandbox.process import HOST, Process
+from tailrace.sandbox.server import Server
 from tailrace.sandbox.stage import Stage
 
 _SETTINGS = {
@@ -28,11 +29,8 @@ _SETTINGS = {
 }
 
 
-class MySqlServer:
-    """`settings` are mysqld's options. Data is kept in `folder`, or else discarded when the context ends.
-
-    The port and the data stay the same across `stop`, `kill` and `start`.
-    """
+class MySqlServer(Server):
+    """`settings` are mysqld's options. `data` holds the binary log, `ca.pem` and `client-cert.pem`."""
 
     def __init__(
         self, version: str = "8.4", settings: Mapping[str, object] | None = None, folder: Path | None = None
@@ -40,34 +38,7 @@ class MySqlServer:
         self.version = version
         self.settings = {name.replace("-", "_"): value for name, value in (settings or {}).items()}
         self.prefix = self._install()
-        self.port = process.free_port()
-        self._kept = Path(folder).absolute() if folder else None
-        self._scratch: Scratch | None = None
-        self._process: Process | None = None
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def folder(self) -> Path:
-        return self._kept or self._scratch_folder()
-
-    @property
-    def data(self) -> Path:
-        """The data directory, which holds the binary log and the TLS files (`ca.pem`, `client-cert.pem`)."""
-        return self.folder / "data"
-
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+        super().__init__("mysql", folder)
 
     def url(self, database: str = "") -> str:
         return f"mysql://root@{HOST}:{self.port}/{quote(database, safe='')}".removesuffix("/")
@@ -83,12 +54,7 @@ class MySqlServer:
                 cursor.execute(statement)
             return list(cursor.fetchall())
 
-    def start(self) -> None:
-        if self._process and self._process.running:
-            return
-        self.kill()
-        if not self.data.exists():
-            self._copy_template()
+    def _launch(self) -> Process:
         scratch = self._scratch_folder()
         settings: dict[str, object] = {
             **self._defaults(),
@@ -97,29 +63,7 @@ class MySqlServer:
         }
         if str(self.settings.get("gtid_mode")).upper() == "ON":
             settings["enforce_gtid_consistency"] = "ON"  # or mysqld refuses to start
-        self._process = Process(self._command(self.data, settings | self.settings), scratch / "mysqld.log")
-        self._process.wait_until(lambda: process.listening(self.port) and self._answers())
-
-    def stop(self) -> None:
-        """Shut down cleanly."""
-        if self._process:
-            self._process.stop()
-            self._process = None
-
-    def kill(self) -> None:
-        """Crash."""
-        if self._process:
-            self._process.kill()
-            self._process = None
-
-    def close(self) -> None:
-        """End the server and discard its data, unless that is in a folder of the caller's."""
-        if self._kept:
-            self.stop()
-        self.kill()
-        if self._scratch:
-            self._scratch.remove()
-            self._scratch = None
+        return Process(self._command(self.data, settings | self.settings), scratch / "mysqld.log")
 
     def _install(self) -> Path:
         return conda.install(f"mysql-{self.version}", [f"mysql-server={self.version}"])
@@ -132,10 +76,6 @@ class MySqlServer:
 
     def _template_name(self) -> str:
         return self.prefix.name
-
-    def _scratch_folder(self) -> Path:
-        self._scratch = self._scratch or Scratch("mysql")
-        return self._scratch.path
 
     def _answers(self) -> bool:
         try:
@@ -152,20 +92,13 @@ class MySqlServer:
             *(f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()),
         ]
 
-    def _copy_template(self) -> None:
+    def _template(self) -> Path:
         # The only common setting that is fixed when the data directory is made.
         case = str(self.settings.get("lower_case_table_names", ""))
         if case not in ("", "0", "1", "2"):
             raise ConfigError(f"lower_case_table_names cannot be {case}", "Use 0, 1 or 2.")
         fixed = {"lower_case_table_names": case} if case else {}
-        template = conda.cached(
-            f"{self._template_name()}-data{case}", lambda into: self._initialise(into, fixed)
-        )
-        partial = self.folder / "data.partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        shutil.copytree(template, partial)
-        process.hand_over(partial)
-        partial.rename(self.data)
+        return conda.cached(f"{self._template_name()}-data{case}", lambda into: self._initialise(into, fixed))
 
     def _initialise(self, template: Path, fixed: Mapping[str, object]) -> None:
         data = self._scratch_folder() / "template"
