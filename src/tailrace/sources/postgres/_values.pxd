@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t
 
 from tailrace.sources.native.batches cimport TableBuilder
 from tailrace.sources.native.cells cimport Buffer, Cells
@@ -9,12 +9,14 @@ ctypedef struct Codec:
     int scale
     bint array
     bint key
+    Cells elements  # of an array: always empty, and copied to try a value's elements on
 
 
 cdef class Target:
     cdef readonly TableBuilder builder
     cdef Codec* codecs
     cdef Buffer scratch
+    cdef int64_t uncounted
 
     # Both give 0, and leave the image unfinished, for a key value that its column cannot hold.
     cdef int put_text(self, size_t column, Reader text) except -1

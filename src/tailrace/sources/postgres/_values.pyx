@@ -188,13 +188,17 @@ cdef class Target:
     """Where the images of one version of a table go. `codecs` has (kind, scale) for each column."""
 
     def __cinit__(self, Gatherer gatherer not None, table, schema, codecs):
+        cdef Codec* codec
         converters = {}
         self.codecs = <Codec*>calloc(len(schema.columns) + 1, sizeof(Codec))
         if self.codecs == NULL:
             raise MemoryError
         for i, (column, (kind, scale)) in enumerate(zip(schema.columns, codecs, strict=True)):
-            self.codecs[i] = Codec(kind, scale, pa.types.is_list(column.arrow), column.id in schema.key)
-            if self.codecs[i].array:
+            codec = &self.codecs[i]
+            codec.kind, codec.scale = kind, scale
+            codec.array, codec.key = pa.types.is_list(column.arrow), column.id in schema.key
+            if codec.array:
+                open_cells(&codec.elements, column.arrow.value_type, &self.uncounted)
                 converters[i] = partial(_as_lists, kind, scale, column.arrow)
         self.builder = TableBuilder(gatherer, table, schema, converters)
 
@@ -217,17 +221,13 @@ cdef class Target:
     cdef int put_array(self, size_t column, Reader text) except -1:
         cdef Codec* codec = &self.codecs[column]
         cdef Cells trial
-        cdef int64_t tally = 0
         if left(&text) < 2:
             damaged("an array is cut short")
         if text.at[0] == b"[" or text.at[1] == b"{":  # subscripts that do not start at 1; several dimensions
             return self.put_unfit(column)
         if codec.kind == DATE or codec.kind == TIMESTAMP or codec.kind == DECIMAL:
             # Substitutions belong to an image, so they are counted now and not when the list is built.
-            trial = Cells(
-                4 if codec.kind == DATE else 8 if codec.kind == TIMESTAMP else 16,
-                0, 0, NULL, NULL, Buffer(NULL, 0, 0), &tally,
-            )
+            trial = codec.elements
             try:
                 for _ in range(_put_elements(&trial, codec.kind, codec.scale, text, &self.scratch)):
                     self.builder.count_substitute()
