@@ -20,7 +20,7 @@ demo: .venv/.runtime .venv/.compiled
 	$(BIN)/tailrace demo $(ARGS)
 
 test: .venv/.dev .venv/.compiled
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Servers that all tests share. A test makes its own database in them, and leaves their settings alone."""
 
+import os
 import uuid
 from contextlib import ExitStack
 
@@ -12,6 +13,25 @@ from tailrace.sandbox.mysql import MySqlServer, new_stage
 from tests.servers import need
 
 pytest_plugins = ["tests.spark"]
+
+# Checking the bytecode of Spark's own jars is a quarter of the cost of each of the many starts.
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-Xverify:none")
+
+# Under `make test`, each lane is one process, whose tests share their servers.
+LANES = {
+    "postgres": ("tests/sources/postgres/", "tests/sinks/postgres/"),
+    "spark": ("tests/cli/", "tests/pipeline/", "tests/reconcile/", "tests/sinks/lake/"),
+    "mysql": ("",),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        lane = next(name for name, folders in LANES.items() if item.nodeid.startswith(folders))
+        item.add_marker(pytest.mark.xdist_group(lane))
+        if item.nodeid.startswith("tests/sources/vitess/"):  # the first one's fixture builds Vitess
+            item.add_marker(pytest.mark.timeout(2400))
 
 
 @pytest.fixture(scope="session")

@@ -117,12 +117,9 @@ def crash_test(stage, folder, destinations, *, rivals=True):
 
 def _all_rows(stage, name):
     """A page at a time, for Vitess refuses a large result."""
-    rows = []
-    while page := stage.run(
-        f"SELECT * FROM {name} WHERE id > {rows[-1][0] if rows else 0} ORDER BY id LIMIT 5000"
-    ):
-        rows += page
-    return Counter(rows)
+    ((last,),) = stage.run(f"SELECT max(id) FROM {name}")
+    pages = (f"SELECT * FROM {name} WHERE id BETWEEN {i} AND {i + 4999}" for i in range(0, last + 1, 5000))
+    return Counter(row for page in pages for row in stage.run(page))
 
 
 def _kill_capture_task(journal, instance):

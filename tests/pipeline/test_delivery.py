@@ -101,12 +101,15 @@ def test_one_query_follows_every_kind_of_change(spark, track, tmp_path, lake):
 
 def test_a_batch_of_several_parts_is_one_commit(rig):
     large = "x" * (50 << 20)
-    with rig.running():
-        rig.write(
+    rig.scribe.write(
+        step(
             changes((Op.INSERT, 1, large, 0), (Op.INSERT, 2, "kept", 0)),
             changes((Op.INSERT, 3, large, 0), (Op.BEFORE, 1, ABSENT, 0), (Op.AFTER, 1, "last", 0)),
             changes((Op.DELETE, 3, ABSENT, 0)),
         )
+    )
+    with rig.running():
+        rig.write()
     assert rig.lake.rows(TABLE) == Counter([(1, "last", 0), (2, "kept", 0)])
     assert DeltaTable(rig.lake.folder / "db" / "t").version() == 0
 

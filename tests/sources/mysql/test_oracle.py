@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 from collections import Counter
 from contextlib import closing, nullcontext, suppress
 
@@ -151,7 +150,10 @@ class Chaos:
         pick, names = self.chance.choice, [c[0] for c in oracle.columns(self.stage, "t") if c[0] != "id"]
 
         # MySQL would leave such labels' bytes unconverted, and then cannot print them itself.
-        mangles = re.search(r"(enum|set)\(.*latin1", self.stage.run("SHOW CREATE TABLE t")[0][1], re.DOTALL)
+        mangles = self.stage.run(
+            "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = 't'"
+            " AND data_type IN ('enum', 'set') AND character_set_name = 'latin1'"
+        )
         conversion = "FORCE" if mangles else "CONVERT TO CHARACTER SET utf8mb4"
 
         def clause():

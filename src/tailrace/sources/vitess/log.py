@@ -184,11 +184,11 @@ class VitessLog:
             self._tables.on_reshard()
 
     def _follow_reshard(self, shards: list[str]) -> None:
-        if left := [shard for shard in self._shards if shard not in shards]:
+        if left := sorted(shard for shard in self._shards if shard not in shards):
             for shard in left:
                 self._retired[shard] = position.union(self._retired.get(shard, ""), self._shards[shard])
             self._tables.shards = set(shards)
-            new = ", ".join(shard for shard in shards if shard not in self._shards)
+            new = ", ".join(sorted(shard for shard in shards if shard not in self._shards))
             self._events.append(
                 Notice(f"Keyspace {self._keyspace.name} was resharded from {', '.join(left)} to {new}")
             )
