@@ -27,12 +27,13 @@ QUIET = TableId("db", "quiet")
 
 
 class Rig:
-    def __init__(self, spark, track, lake):
+    def __init__(self, spark, track, lake, scribe=None):
         self.spark, self.track, self.lake = Spark(spark, 2), track, lake
         self.spec = SinkSpec("lake", lake.url, owner=track.journal.id)
         self.plans = Plans(track.journal, "lake")
-        self.scribe = Scribe(track)
-        self.scribe.write(step(events.Found(TABLE, SCHEMA, True), events.Found(QUIET, SCHEMA, True)))
+        self.scribe = scribe or Scribe(track)
+        if not scribe:
+            self.scribe.write(step(events.Found(TABLE, SCHEMA, True), events.Found(QUIET, SCHEMA, True)))
 
     @contextmanager
     def running(self):
