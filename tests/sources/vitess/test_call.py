@@ -1,7 +1,9 @@
 """Our HTTP/2 client against a scripted grpcio server, for what a small Vitess does not do."""
 
+import os
 import socket
 import struct
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -95,3 +97,10 @@ def test_frames_lose_their_padding_and_wait_to_be_whole():
     assert split_frames(memoryview(received), 16384) == (b"ab", [(6, 0, 0, b"p")], len(padded + ping), 5)
     with pytest.raises(Damaged, match="does not speak HTTP/2"):
         split_frames(memoryview(b"HTTP/1.1 400 Bad Request"), 16384)
+
+
+def test_a_running_grpcio_starts_no_threads_in_a_forked_child(settings):
+    def count_threads():
+        os.write(1, b"%d" % len(os.listdir("/proc/self/task")))
+
+    assert subprocess.check_output(["true"], preexec_fn=count_threads) == b"1"
