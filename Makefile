@@ -45,7 +45,7 @@ $(BIN)/pip:
 # An install compiles everything. After it, a changed .pyx is compiled alone, and a changed .pxd compiles all.
 .venv/.runtime: pyproject.toml setup.py | $(BIN)/pip
 	@echo "Installing Tailrace into .venv and compiling its decoders: a few minutes, once."
-	$(PIP) install --editable . Cython 'setuptools>=77'
+	$(PIP) install --editable '.[all]' Cython 'setuptools>=77'
 	@touch $@ .venv/.compiled
 
 .venv/.dev: pyproject.toml setup.py | $(BIN)/pip

@@ -1,6 +1,7 @@
 import pytest
 
 from tailrace import plugins
+from tailrace.cli.demo import show_demo
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import SinkSpec, SourceSpec
 
@@ -42,3 +43,10 @@ def test_an_unknown_scheme():
 def test_a_missing_extra():
     with pytest.raises(ConfigError, match=r"acme_driver.*pip install 'acme\[heavy\]'"):
         plugins.open_source(SourceSpec("s", "heavy://h"))
+
+
+@pytest.mark.parametrize(("source", "message"), [("heavy", r"acme\[heavy\]"), ("echo", "no demo of echo")])
+def test_the_demo_refuses_a_source_before_it_sets_anything_up(tmp_path, source, message):
+    with pytest.raises(ConfigError, match=message):
+        show_demo(source, tmp_path / "demo")
+    assert not (tmp_path / "demo").exists()

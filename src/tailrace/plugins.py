@@ -53,13 +53,17 @@ def _registered(kind: Kind) -> Mapping[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group=f"tailrace.{kind}s")}
 
 
-def _open(kind: Kind, spec: SourceSpec | SinkSpec) -> Any:
-    scheme = scheme_of(kind, spec.url)
+def load(kind: Kind, scheme: str) -> Any:
     entry = _registered(kind)[scheme]
     try:
-        factory = entry.load()
+        return entry.load()
     except ImportError as error:
         raise ConfigError(f"The {scheme} {kind} cannot be loaded: {error}", _remedy(entry)) from error
+
+
+def _open(kind: Kind, spec: SourceSpec | SinkSpec) -> Any:
+    scheme = scheme_of(kind, spec.url)
+    factory = load(kind, scheme)
     _, colon, rest = spec.url.partition(":")
     if "//" in rest:  # a spec's URL holds only a reference to a secret parameter
         rest = re.sub(

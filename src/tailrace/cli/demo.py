@@ -18,7 +18,7 @@ from deltalake import DeltaTable, QueryBuilder
 
 from tailrace.cli.output import show
 from tailrace.model.errors import ConfigError, TailraceError
-from tailrace.plugins import scheme_of
+from tailrace.plugins import load, scheme_of
 from tailrace.sandbox.bank import Bank
 from tailrace.sandbox.java import ensure_java
 
@@ -28,11 +28,13 @@ _PATIENCE = 600.0
 
 
 def show_demo(source: str, folder: Path) -> None:
+    scheme = scheme_of("source", f"{source}:")
+    load("source", scheme)  # a missing extra is told before the minutes that a server takes to install
     try:
-        sandbox = import_module(f"tailrace.sandbox.{scheme_of('source', f'{source}:')}")
-    except ImportError as error:
+        sandbox = import_module(f"tailrace.sandbox.{scheme}")
+    except ImportError:
         raise ConfigError(
-            f"There is no demo of {source} here: {error}", "pip install 'tailrace[all]'"
+            f"There is no demo of {source}", "Choose mysql, mariadb, vitess or postgres."
         ) from None
     ensure_java()
     folder = _fresh(folder)
