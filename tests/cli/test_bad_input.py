@@ -95,3 +95,10 @@ def test_a_full_disk_loses_nothing(shop, tmp_path):
         )
     finally:
         subprocess.run(["umount", disk], check=True)
+
+
+def test_a_terminal_that_cannot_show_a_name(shop, tmp_path):
+    shop.run("CREATE TABLE `订单` (id INT PRIMARY KEY)")
+    tailrace(tmp_path, "capture", shop.url, "--snapshot", "never", "--once")
+    status = tailrace(tmp_path, "status", env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert r"\u8ba2\u5355  live" in status.stdout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,8 @@ from tailrace.model.errors import ConfigError, TailraceError
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's character set
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from tailrace.cli.commands import app
 
