@@ -12,7 +12,6 @@ from unittest.mock import patch
 import pyarrow as pa
 
 from tailrace.capture import feed
-from tailrace.capture.scribe import Scribe
 from tailrace.config import SparkSpec
 from tailrace.journal import writer
 from tailrace.journal.records import FORMAT
@@ -69,7 +68,7 @@ def main():
         folder = Path(name, "kept")
         track = snapshot(folder / "journal")
         with spark_session(SparkSpec(), Path(name, "spark.log"), capture_tasks=0) as spark:
-            stream(Rig(spark, track, DeltaLake(folder / "lake"), Scribe(track)))
+            stream(Rig(spark, track, DeltaLake(folder / "lake")))
         for passing in ("leases", "spark", "tmp"):
             track.journal.store.delete(passing)
         shutil.make_archive(archive.with_suffix(""), "zip", folder)

@@ -27,12 +27,12 @@ QUIET = TableId("db", "quiet")
 
 
 class Rig:
-    def __init__(self, spark, track, lake, scribe=None):
+    def __init__(self, spark, track, lake):
         self.spark, self.track, self.lake = Spark(spark, 2), track, lake
         self.spec = SinkSpec("lake", lake.url, owner=track.journal.id)
         self.plans = Plans(track.journal, "lake")
-        self.scribe = scribe or Scribe(track)
-        if not scribe:
+        self.scribe = Scribe(track)
+        if not self.scribe.state.tables:
             self.scribe.write(step(events.Found(TABLE, SCHEMA, True), events.Found(QUIET, SCHEMA, True)))
 
     @contextmanager
@@ -45,10 +45,7 @@ class Rig:
 
     def write(self, *happened):
         self.scribe.write(step(*happened))
-        cut = {self.track.name: self.track.head()}
-        while not ((holder := self.plans.lease().holder()) and holder.ready and self.plans.has_written(cut)):
-            self.plans.lease().check_patience()
-            self.crew.wait(0.05)
+        self.plans.await_written({self.track.name: self.track.head()}, lambda: self.crew.wait(0.05))
 
     def verify(self, table=TABLE):
         return verify_sink(self.spark, self.track, self.spec, [table])[table]

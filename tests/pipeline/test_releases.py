@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 from deltalake import DeltaTable
 
-from tailrace.capture.scribe import Scribe
 from tailrace.journal import Journal
 from tailrace.journal.records import FORMAT
 from tailrace.journal.track import Track
@@ -23,7 +22,7 @@ from tests.pipeline.test_policies import content
 def test_a_released_journal_and_lake_are_carried_on(spark, tmp_path, version):
     shutil.unpack_archive(RELEASES / f"format-{version}.zip", tmp_path)
     track = Track(Journal.open(tmp_path / "journal"), "main")
-    rig = Rig(spark, track, DeltaLake(tmp_path / "lake"), Scribe(track))
+    rig = Rig(spark, track, DeltaLake(tmp_path / "lake"))
     bookmark = rig.scribe.bookmark()
     assert (bookmark.position, bookmark.prepared, bookmark.doubted) == ({"at": 42}, {"xa"}, {DOUBTED})
     files = set(DeltaTable(tmp_path / "lake/db/heap").file_uris())

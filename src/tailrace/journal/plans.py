@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -148,6 +148,13 @@ class Plans:
             for name, through in cut.items()
             for footer in Track(self._journal, name).footers(written.get(name, 0), through)
         )
+
+    def await_written(self, cut: Mapping[str, int], wait: Callable[[], object]) -> None:
+        """Wait for a running sink to have `cut`. Until it is ready, it may not yet know what it owes."""
+        lease = self.lease()
+        while not ((holder := lease.holder()) and holder.ready and self.has_written(cut)):
+            wait()
+            lease.check_patience()
 
     def _substituted(self, number: int) -> Counter[TableId]:
         return Counter(

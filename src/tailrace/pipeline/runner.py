@@ -80,10 +80,7 @@ class Run:
                 held[feed] = self._settle(feed)
         cut = {feed.track.name: feed.track.head() for feed in self._feeds}
         for sink in self._sinks:
-            plans = Plans(self._journal, sink.name)
-            while not ((holder := plans.lease().holder()) and holder.ready and plans.has_written(cut)):
-                self._crew.wait(0.1)
-                plans.lease().check_patience()
+            Plans(self._journal, sink.name).await_written(cut, lambda: self._crew.wait(0.1))
         return held
 
     def _check(self, feed: Feed) -> bool:

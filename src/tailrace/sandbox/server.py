@@ -1,4 +1,4 @@
-"""The life of a throwaway database server that is one program with one data directory."""
+"""The life of a throwaway database server."""
 
 from __future__ import annotations
 
@@ -11,18 +11,8 @@ from tailrace.sandbox import process
 from tailrace.sandbox.process import Process, Scratch
 
 
-class Server(ABC):
-    """Data is kept in `folder`, or else discarded when the context ends.
-
-    The port and the data stay the same across `stop`, `kill` and `start`.
-    """
-
-    def __init__(self, name: str, folder: Path | None) -> None:
-        self.port = process.free_port()
-        self._name = name
-        self._kept = Path(folder).absolute() if folder else None
-        self._scratch: Scratch | None = None
-        self._process: Process | None = None
+class Service(ABC):
+    """Runs while entered. A start that fails half-way leaves nothing behind."""
 
     def __enter__(self) -> Self:
         try:
@@ -34,6 +24,26 @@ class Server(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Server(Service):
+    """One program with one data directory, kept in `folder` or else discarded when the context ends.
+
+    The port and the data stay the same across `stop`, `kill` and `start`.
+    """
+
+    def __init__(self, name: str, folder: Path | None) -> None:
+        self.port = process.free_port()
+        self._name = name
+        self._kept = Path(folder).absolute() if folder else None
+        self._scratch: Scratch | None = None
+        self._process: Process | None = None
 
     @property
     def folder(self) -> Path:

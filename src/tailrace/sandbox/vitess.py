@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pymysql
 
@@ -20,6 +20,7 @@ from tailrace.model.errors import TailraceError
 from tailrace.sandbox import conda, process, vitess_build
 from tailrace.sandbox.mysql import MySqlServer
 from tailrace.sandbox.process import HOST, Process, Scratch
+from tailrace.sandbox.server import Service
 from tailrace.sandbox.stage import Stage
 
 CELL = "zone1"
@@ -54,7 +55,7 @@ class Gate:
     process: Process
 
 
-class VitessCluster:
+class VitessCluster(Service):
     """`keyspaces` names the shards of each. A keyspace whose only shard is `0` is unsharded."""
 
     def __init__(self, keyspaces: Mapping[str, Sequence[str]], settings: Mapping[str, object] | None = None):
@@ -64,24 +65,16 @@ class VitessCluster:
         self._etcd = conda.install("etcd", ["etcd"]) / "bin/etcd"
         self._numbers = itertools.count(100)
         self._processes: list[Process] = []
+        self._scratch = Scratch("vitess")
         self.tablets: list[Tablet] = []
 
-    def __enter__(self) -> Self:
-        self._scratch = Scratch("vitess")
-        try:
-            self._start_topology()
-            for keyspace, shards in self._keyspaces.items():
-                self.add_keyspace(keyspace, shards)
-            self.gate = self.start_gate()
-            for keyspace, shards in self._keyspaces.items():
-                self.await_serving(keyspace, shards)
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def start(self) -> None:
+        self._start_topology()
+        for keyspace, shards in self._keyspaces.items():
+            self.add_keyspace(keyspace, shards)
+        self.gate = self.start_gate()
+        for keyspace, shards in self._keyspaces.items():
+            self.await_serving(keyspace, shards)
 
     def close(self) -> None:
         while self._processes:
