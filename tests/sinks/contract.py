@@ -262,6 +262,17 @@ class SinkContract:
         driver.write(replace=True)
         driver.assert_holds([])
 
+    @pytest.mark.parametrize("key", [("shard", "100%", "id"), ()])
+    def test_a_purge_takes_some_tenants_old_rows_and_no_others(self, make_sink, key):
+        driver = Driver(make_sink, schema_of("shard string", "100% string", "id int64", key=key))
+        kept, odd = [("a", "y", 1), ("b", "x", 1), ("A", "x", 1)], "'; %s \\"
+        driver.write(insert(("a", "x", 1), ("a", "x", 2), ("b", odd, 1), *kept))
+        parts = insert(("a", "x", 1), ("a", "x", 3)), delete(("a", "x", 1))
+        driver.commit(driver.prepare(replace(driver.batch(3), purge=(("a", "x"), ("b", odd))), *parts))
+        driver.assert_holds([("a", "x", 3), *kept])
+        driver.commit(driver.prepare(replace(driver.batch(), purge=(("a", "x"),))))
+        driver.assert_holds(kept)
+
     def test_a_table_that_is_missing_or_out_of_step_needs_a_reload(self, driver):
         driver.end = 7
         assert write_or_reload(driver, insert((2, "b")), [(1, "a"), (2, "b")])

@@ -27,10 +27,11 @@ class Config:
     spark: SparkSpec = field(default_factory=SparkSpec)
 
     def owned_by(self, journal_id: str) -> Config:
+        place = self.journal if journal_id else ""
         return replace(
             self,
             sources=tuple(replace(source, owner=journal_id) for source in self.sources),
-            sinks=tuple(replace(sink, owner=journal_id) for sink in self.sinks),
+            sinks=tuple(replace(sink, owner=journal_id, journal=place) for sink in self.sinks),
         )
 
     def to_json(self) -> dict[str, Any]:

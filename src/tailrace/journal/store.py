@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from tailrace.model.errors import TailraceError
 
@@ -22,6 +23,9 @@ _ABANDONED_AFTER = 6 * 3600
 @dataclass(frozen=True, slots=True)
 class Store:
     """A local folder. Reading a name that does not exist raises `FileNotFoundError`."""
+
+    remote: ClassVar[bool] = False
+    tick: ClassVar[float] = 0.02  # seconds between looks at something that is awaited
 
     root: Path
 

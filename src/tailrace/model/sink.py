@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -32,6 +32,8 @@ class TableBatch:
     start: int  # the table's first change number in the batch: the `end` that it must have now, 0 if new
     end: int
     replace: bool = False  # discard the table's rows first, whatever its `end` and its schema
+    # In a merged table: first discard the rows whose leading columns, which are text, have these values.
+    purge: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,7 @@ class Sink(Protocol):
 
         `changes` are of `batch_schema(batch.schema)`. Positive images are complete; negative ones have at
         least their identity columns. `distinct` promises only positive images, whose keys are in no
-        earlier part, nor in the table once `replace` is applied, nor twice in this part: a snapshot.
+        earlier part, nor in the table once `replace` and `purge` are applied, nor twice in this part.
         """
 
     def divide(self, staged: Staged) -> Sequence[Callable[[], Any]]:
@@ -96,3 +98,15 @@ class Sink(Protocol):
 
     def as_stored(self, rows: pa.Table, schema: Schema) -> pa.Table:
         """`rows` as `copy` would give them back: changed only where the destination cannot hold a value."""
+
+
+@runtime_checkable
+class SessionSink(Protocol):
+    """A sink that writes through Spark. Only `stage` and a copy's readers run on executors.
+
+    The driver calls the rest, `commit` from several threads at once, and always after `attach`.
+    `check` is also called without it, before Spark has started.
+    """
+
+    def attach(self, cluster: Any) -> None:
+        """Gives it the `pipeline.jobs.Spark` to work with."""

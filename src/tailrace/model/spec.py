@@ -84,3 +84,4 @@ class SinkSpec:
     options: Mapping[str, Any] = field(default_factory=dict)  # the sink's own keys; any value may be a Secret
     owner: str = ""  # the journal's id. With `name`, it marks the tables that this sink may write
     policy: Policy = field(default_factory=Policy)
+    journal: str = ""  # its folder or URL, where a sink with no place of its own may stage; set with `owner`

@@ -15,7 +15,7 @@ from tailrace.sinks.lake.parquet import read_rows, write_files
 from tailrace.sinks.lake.probe import Target
 from tailrace.sinks.lake.store import Missing
 from tailrace.sinks.lake.table import DataFile, Deletion, Field, Layout, Marked, Stats, Table, Version
-from tailrace.sinks.lake.touched import Touched
+from tailrace.sinks.lake.touched import Spans, Touched
 
 TASK_SECONDS = 2.0
 # Rough costs in seconds. They only size the tasks.
@@ -79,7 +79,7 @@ class Merge:
 
     def _merge(self, version: Version) -> Outcome:
         targets = [target for group in self.groups for target in group.targets]
-        found = probe.superseded(version, self.layout, targets, self.touched)
+        found = probe.superseded(version, self.layout, targets, self.touched, self.batch.purge)
         rewrites: list[list[Deletion]] = []
         tiny: list[Deletion] = []
         marks: list[Deletion] = []
@@ -128,6 +128,7 @@ def divide(
     layout = parts[0].layout
     keyed = bool(layout.schema.key)
     touched = {number: part.touched for number, part in enumerate(parts) if part.touched}
+    purge = Spans.of(pa.chunked_array([[values[0] for values in batch.purge]])) if batch.purge else None
 
     def target(file: DataFile, part: int) -> Target:
         @cache
@@ -135,7 +136,8 @@ def divide(
             return file.stats[field.column.id] if file.stats else version.bounds(file, field)
 
         others = (n for n in touched if (n > part if keyed else n != part))
-        return Target(file, part, tuple(n for n in others if touched[n].may_be_in(layout, bounds)))
+        rivals = tuple(n for n in others if touched[n].may_be_in(layout, bounds))
+        return Target(file, part, rivals, bool(purge and part < 0 and purge.meet(bounds(layout.fields[0]))))
 
     old = {} if batch.replace else dict(version.files)
     new = [target(file, number) for number, part in enumerate(parts) for file in part.files]
@@ -145,11 +147,11 @@ def divide(
         for files in compaction.choose(list(old.values()), incoming, copy_on_write)
     ]
     rest = [*(target(file, -1) for file in old.values()), *new]
-    groups += [_Group([each], compact=False) for each in rest if each.rivals]
+    groups += [_Group([each], compact=False) for each in rest if each.rivals or each.purged]
     per_row = _PER_NUMBER if probe.is_number(layout) else _PER_KEY_COLUMN * len(layout.identity)
 
     def seconds(group: _Group) -> float:
-        probing = sum(_PER_FILE + per_row * t.file.rows * bool(t.rivals) for t in group.targets)
+        probing = sum(_PER_FILE + per_row * t.file.rows * bool(t.rivals or t.purged) for t in group.targets)
         weight = sum(compaction.weight(t.file) for t in group.targets)
         return probing + _PER_BYTE_REWRITTEN * weight * (group.compact or copy_on_write)
 

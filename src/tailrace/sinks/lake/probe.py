@@ -38,6 +38,7 @@ class Target:
     file: DataFile
     part: int  # the part that wrote it, or -1 if the table has it
     rivals: tuple[int, ...]  # the parts that may touch its rows
+    purged: bool = False  # whether the batch's `purge` may
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,16 +190,35 @@ class _Bundle:
 
 
 def superseded(
-    version: Version, layout: Layout, targets: Sequence[Target], touched: Mapping[int, Touched]
+    version: Version,
+    layout: Layout,
+    targets: Sequence[Target],
+    touched: Mapping[int, Touched],
+    purge: Sequence[tuple[str, ...]],
 ) -> dict[str, BitMap64]:
     """By path, the rows that must go. Some may be dead already."""
     found: dict[str, BitMap64] = defaultdict(BitMap64)
+    for file in (target.file for target in targets if target.purged):
+        found[file.path] = _find_purged(version, layout, file, purge)
     find = _find_keys if layout.schema.key else _find_copies
     for some in runs(sorted(touched.items(), reverse=True), lambda item: item[1].size, BUNDLE_BYTES):
         parts = {part for part, _ in some}
         chosen = [target for target in targets if not parts.isdisjoint(target.rivals)]
         find(version, layout, chosen, _Bundle(version, some), found)
     return {path: rows for path, rows in found.items() if rows}
+
+
+def _find_purged(
+    version: Version, layout: Layout, file: DataFile, purge: Sequence[tuple[str, ...]]
+) -> BitMap64:
+    fields = layout.fields[: len(purge[0])]
+    sought = encoded(pa.table(list(zip(*purge, strict=True)), [field.name for field in fields]))
+    found, start = BitMap64(), 0
+    for rows in read_rows(version.store, file.path, fields, layout.by_id):
+        hits = pc.is_in(encoded(rows), sought).to_numpy(zero_copy_only=False)
+        found |= as_bitmap(np.flatnonzero(hits) + start)
+        start += len(rows)
+    return found
 
 
 def _find_keys(

@@ -68,6 +68,8 @@ class Table:
                 self._run(f"DELETE FROM {self._name}")
             if entry.schema != self._batch.schema or self._batch.replace:
                 self._alter(entry)
+            if self._batch.purge:
+                self._purge()
         null_keys = any(part.null_keys for part in parts)
         loads = next((i for i, part in enumerate(parts) if not part.distinct), len(parts))
         if entry:
@@ -78,6 +80,13 @@ class Table:
             self._ensure_key(null_keys)
         for part in parts[loads:]:
             self._merge(part)
+
+    def _purge(self) -> None:
+        columns = [list(values) for values in zip(*self._batch.purge, strict=True)]
+        names = ", ".join(list(self._names.values())[: len(columns)])
+        arrays = ", ".join("%s::text[]" for _ in columns)
+        delete = f"DELETE FROM {self._name} WHERE ({names})".replace("%", "%%")
+        run(self._connection, f"{delete} IN (SELECT * FROM unnest({arrays}))", columns)
 
     def _create(self) -> None:
         ledger.ensure_schema(self._connection, table_name(self._batch.table)[0])
