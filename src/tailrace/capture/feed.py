@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
 from tailrace.journal import Journal
-from tailrace.journal.lease import Lease
+from tailrace.journal.records import TableState
 from tailrace.journal.requests import inbox
 from tailrace.journal.track import Track
 from tailrace.model.source import Partition
@@ -22,12 +21,8 @@ class Feed:
     track: Track
 
     @classmethod
-    def all(cls, journal: Journal, sources: Iterable[SourceSpec]) -> list[Feed]:
-        return [
-            cls(source, partition, Track.of(journal, source.name, partition))
-            for source in sources
-            for partition in open_source(source).partitions()
-        ]
+    def of(cls, journal: Journal, source: SourceSpec, partition: str) -> Feed:
+        return cls(source, partition, Track.of(journal, source.name, partition))
 
     def connect(self) -> closing[Partition]:
         return closing(open_source(self.source).open(self.partition))
@@ -39,5 +34,7 @@ class Feed:
         state = self.track.state()
         return state.position is not None and not any(table.held for table in state.tables.values())
 
-    def lease(self, duty: str) -> Lease:
-        return Lease(self.track.journal.store, f"{duty} {self.track.name}")
+    def wants_repair(self, table: TableState) -> bool:
+        source = self.source
+        unasked = source.snapshot != "never" and not (source.repair.approval and table.status == "repair")
+        return table.readable and (unasked or table.requested)

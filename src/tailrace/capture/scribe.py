@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, assert_never
 
@@ -20,18 +20,20 @@ from tailrace.journal.writer import Writer
 from tailrace.model import events
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.source import Bookmark
+from tailrace.model.spec import Rule, decision
 
 
 class Scribe:
     """Takes the track over. After any exception, make a new one: that also forgets open fragments."""
 
-    def __init__(self, track: Track, *, snapshots: bool = True) -> None:
+    def __init__(self, track: Track, *, snapshots: bool = True, idle: Mapping[int, events.Position] | None = None) -> None:
         self._track = track
         self._snapshots = snapshots
-        self._writer = Writer(track)
+        self._writer = Writer(track, idle)
         self.state = self._writer.state
         self._fragments = {name: list(groups) for name, groups in self.state.prepared.items()}
         self._saved_schemas: set[str] = set()
+        self._pauses: Sequence[Rule] = ()
 
     def bookmark(self) -> Bookmark | None:
         if self.state.position is None:
@@ -45,16 +47,20 @@ class Scribe:
             prepared=frozenset(self.state.prepared),
         )
 
-    def write(self, step: events.Step, requests: Collection[Request] = ()) -> None:
-        """Commit one segment."""
+    def write(
+        self, step: events.Step, requests: Collection[Request] = (), pauses: Sequence[Rule] | None = None
+    ) -> None:
+        """Commit one segment. `pauses` say which tables are paused from here on."""
         self._body = self._writer.body()
         self._tables = ChainMap[TableId, TableState]({}, self.state.tables)
         self._groups: list[Group] = []
         self._prepared: dict[str, tuple[Group, ...]] = {}
         self._settled: list[str] = []
         self._notices: list[str] = []
+        if pauses is not None:
+            self._pause(pauses)
         for patch in (patch for request in requests for patch in request.patch):
-            self._patch(patch)  # first, so that all the changes before it are in the track
+            self._patch(patch)  # before the events, so that all the changes before it are in the track
         for event in step.events:
             self._take(event)
         for request in requests:
@@ -100,7 +106,7 @@ class Scribe:
                 self._alter(table, self._save(schema))
             case events.Unreadable(table, cause, schema):
                 if schema is not None:
-                    self._tables.setdefault(table, TableState(table, "", "snapshot"))
+                    self._know(table, "", "snapshot")
                     self._update(table, schema=self._save(schema))
                 if table in self._tables and (schema is not None or self._tables[table].status != "gone"):
                     self._hold(table, cause)
@@ -130,12 +136,34 @@ class Scribe:
             if state and state.status != "gone" and not (request.cause and state.held):
                 self._hold(table, request.cause or "a repair was requested")
                 self._update(table, requested=not request.cause)
+                if request.afresh:
+                    self._update(table, status="snapshot", cause="a snapshot was requested")
         valid = [resume for resume in request.resume if self._accepts(resume)]
         for resume in valid:
             self._count_substituted(resume.table, resume.substituted)
             self._update(resume.table, read_time=time.time())
             self._freshen(resume.table, resume.start)
         self._release({resume.table: (resume.through, resume.groups) for resume in valid})
+
+    def _pause(self, pauses: Sequence[Rule]) -> None:
+        self._pauses, resumed = pauses, {}
+        for table, state in self.state.tables.items():
+            if bool(state.paused) != bool(pauses and decision(pauses, table)):
+                self._update(table, paused=0 if state.paused else self._writer.next)
+                if state.status == "live":  # a comparison that is under way goes by what was delivered
+                    self._begin_epoch(table, "live")
+                if state.paused:
+                    resumed[table] = state.paused
+        first = min(resumed.values(), default=self._writer.next)
+        for footer in self._track.footers(first - 1, self.state.sequence):
+            for group in footer.groups:
+                due = (p for p in group.pieces if p.deferred and p.table in resumed)
+                if pieces := tuple(self._number(p) for p in due if footer.sequence >= resumed[p.table]):
+                    self._groups.append(replace(group, pieces=pieces))
+
+    def _know(self, table: TableId, schema: str, status: Status) -> TableState:
+        paused = self._writer.next if decision(self._pauses, table) else 0
+        return self._tables.setdefault(table, TableState(table, schema, status, paused=paused))
 
     def _patch(self, patch: Patch) -> None:
         table, state = patch.table, self._tables[patch.table]
@@ -165,14 +193,15 @@ class Scribe:
         return state.held and state.epoch == resume.epoch
 
     def _found(self, table: TableId, schema: str, empty: bool) -> None:
-        known = self._tables.setdefault(table, TableState(table, schema, "live"))
+        known = self._know(table, schema, "live")
+        has_past = known.delivered or (known.paused and known.epoch)
         self._update(table, schema=schema)
-        if empty or not (self._snapshots or known.delivered):
+        if empty or not (self._snapshots or has_past):
             self._begin_epoch(table, "live")
             self._update(table, read_time=time.time())
-            piece = Piece(table, schema, rows=1, truncate=True) if known.delivered else Piece(table, schema)
+            piece = Piece(table, schema, rows=1, truncate=True) if has_past else Piece(table, schema)
             self._add(Group((piece,)))
-        elif known.delivered:
+        elif has_past:
             self._begin_epoch(table, "repair", "it was not followed for a time")
         else:
             self._begin_epoch(table, "snapshot", "it has not been read yet")
@@ -215,15 +244,26 @@ class Scribe:
         pieces = []
         for piece in group.pieces:
             state = self._tables[piece.table]
-            if state.status == "live":
-                previous = "" if state.delivered == piece.schema else state.delivered
-                piece = replace(piece, previous=previous, first=not state.delivered)
-                piece = replace(piece, number=state.next_number, withheld=None)
-                self._update(piece.table, next_number=piece.end, delivered=piece.schema)
+            if state.status != "live":
+                pieces.append(replace(piece, number=None, withheld=state.epoch, deferred=False))
+            elif state.paused:
+                pieces.append(replace(piece, number=None, withheld=None, deferred=True))
             else:
-                piece = replace(piece, number=None, withheld=state.epoch)
-            pieces.append(piece)
+                pieces.append(self._number(piece))
         self._groups.append(replace(group, pieces=tuple(pieces)))
+
+    def _number(self, piece: Piece) -> Piece:
+        state = self._tables[piece.table]
+        piece = replace(
+            piece,
+            previous="" if state.delivered == piece.schema else state.delivered,
+            first=not state.delivered,
+            number=state.next_number,
+            withheld=None,
+            deferred=False,
+        )
+        self._update(piece.table, next_number=piece.end, delivered=piece.schema)
+        return piece
 
     def _store(self, batches: Sequence[events.Rows]) -> tuple[Piece, ...]:
         pieces = []

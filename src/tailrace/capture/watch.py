@@ -7,11 +7,16 @@ from collections.abc import Callable
 
 from tailrace.capture.crew import Stopped
 from tailrace.capture.feed import Feed
+from tailrace.capture.roster import DIRECTOR, load
+from tailrace.journal.board import Board
+from tailrace.journal.lease import Lease
 from tailrace.journal.records import State
 from tailrace.journal.requests import Request, inbox
+from tailrace.model.errors import Unavailable
 from tailrace.model.source import Partition
 
 _NUDGE_SECONDS = 0.5
+_UNSEEN_SECONDS = 10.0
 
 
 class Watch:
@@ -20,6 +25,7 @@ class Watch:
         self.stopped = stopped
         self._inbox = inbox(feed.track)
         self._state = feed.track.state()
+        self._seen = time.monotonic()
 
     def state(self) -> State:
         """The track's state now. The same object moves on at the next call."""
@@ -50,8 +56,18 @@ class Watch:
     def wait(self) -> None:
         if self.stopped():
             raise Stopped
-        self.feed.lease("capture").check_patience()
-        time.sleep(0.02)
+        store, name = self.feed.track.journal.store, self.feed.track.name
+        if report := Board.of(store).reports().get(name):
+            self._seen = time.monotonic()
+            if report.hopeless:
+                raise Unavailable(report.error)
+        elif time.monotonic() > self._seen + _UNSEEN_SECONDS:
+            self._seen = time.monotonic()
+            director = Lease(store, DIRECTOR).holder()
+            roster = load(store, director.version) if director and director.ready else None
+            if roster and (name not in roster.places or roster.places[name].slot is None):
+                raise Unavailable(f"The instance that leads does not follow {name}", "See 'tailrace status'.")
+        time.sleep(store.tick)
 
 
 class StillWatch(Watch):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from tailrace.journal.lease import Lease
 from tailrace.model.errors import Fenced, Unavailable
 
-_STANDBY_SECONDS = 0.25
 _LONGEST_BACKOFF = 15.0
 
 
@@ -22,10 +22,11 @@ def serve(new_lease: Callable[[], Lease], work: Callable[[Lease], None], stopped
     """Run `work` until `stopped`. It should return once that is so, or its lease is lost."""
     while not stopped():
         lease = new_lease()
-        if lease.acquire():
-            with lease:
-                _retry(lease, work, stopped)
-        pause(_STANDBY_SECONDS, stopped)
+        with suppress(Unavailable):  # the journal's store is out of reach
+            if lease.acquire():
+                with lease:
+                    _retry(lease, work, stopped)
+        pause(max(0.25, 2 * lease.store.tick), stopped)
 
 
 def _retry(lease: Lease, work: Callable[[Lease], None], stopped: Callable[[], bool]) -> None:

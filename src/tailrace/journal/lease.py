@@ -7,8 +7,9 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import TracebackType
@@ -18,9 +19,27 @@ from tailrace.journal import codec
 from tailrace.journal.store import Store
 from tailrace.model.errors import Damaged, TailraceError, Unavailable
 
-SECONDS = 10.0
+SECONDS = 8.0
 PATIENCE = 60.0  # how long a duty may keep failing before those who wait for it give up
 _RENEW_EVERY = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Of one partition, from a duty that serves many."""
+
+    head: int = 0
+    version: int = 0  # of the last roster that has had its full effect on it
+    lag: float | None = None
+    error: str = ""
+    failing_since: float | None = None
+    stuck: bool = False  # the error is not of a passing kind
+    left: bool = False  # it has been removed
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether those who wait for it should give up."""
+        return self.stuck or (self.failing_since is not None and time.time() > self.failing_since + PATIENCE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +49,11 @@ class Holder:
     pid: int
     renewed: float
     ready: bool = False  # its start-up work is done
-    lag: float | None = None
     error: str = ""  # the passing failure that it is retrying
     failing_since: float | None = None
+    version: int = 0  # of the roster that it goes by
+    reports: dict[str, Report] = field(default_factory=dict)
+    attempt: int | None = None  # Spark's number for the task that holds it
 
     def alive(self) -> bool:
         if time.time() > self.renewed + SECONDS:
@@ -43,21 +64,25 @@ class Holder:
 class Lease:
     """While entered, a thread renews it."""
 
-    def __init__(self, store: Store, duty: str) -> None:
-        self._store = store
-        self._name = f"leases/{quote(duty, safe='')}.json"
-        self._id = uuid.uuid4().hex
+    def __init__(self, store: Store, duty: str, folder: str = "leases", attempt: int | None = None) -> None:
+        self.store = store
+        self._name = f"{folder}/{quote(duty, safe='')}.json"
+        self._attempt = attempt
+        self.id = uuid.uuid4().hex
         self._released = threading.Event()
+        self._news = threading.Event()
+        self._renewing = threading.Lock()
         self.error = ""
         self._failing_since: float | None = None
-        self.lag: float | None = None
+        self.version = 0
+        self.reports: Mapping[str, Report] = {}  # replaced whole, as another thread reads it
         self._ready = False
         self.lost = False
 
     def holder(self) -> Holder | None:
         """Who holds it now, if anyone."""
         try:
-            holder = codec.load(Holder, self._store, self._name)
+            holder = codec.load(Holder, self.store, self._name)
         except Damaged:  # it is not synced, so a power cut may leave it empty
             return None
         return holder if holder and holder.alive() else None
@@ -68,7 +93,18 @@ class Lease:
         return self._mine()
 
     def announce_ready(self) -> None:
-        self._ready = True
+        if not self._ready:
+            self._ready = True
+            self.post()
+
+    def announce(self, version: int) -> None:
+        """It is published when this returns."""
+        self.version = version
+        self._renew_once()
+
+    def post(self) -> None:
+        """Publish what has changed now, rather than with the next renewal."""
+        self._news.set()
 
     def check_patience(self) -> None:
         """Raise the holder's error if it has been failing for long."""
@@ -87,43 +123,62 @@ class Lease:
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self._released.set()
+        self._news.set()
         self._thread.join()
         with suppress(TailraceError):
             if self._mine():
-                self._store.delete(self._name)
+                self.store.delete(self._name)
 
     def _mine(self) -> bool:
         holder = self.holder()
-        return holder is not None and holder.id == self._id
+        return holder is not None and holder.id == self.id
 
     def _write(self) -> None:
         holder = Holder(
-            self._id,
+            self.id,
             _host(),
             os.getpid(),
             time.time(),
             self._ready,
-            self.lag,
             self.error,
             self._failing_since,
+            self.version,
+            dict(self.reports),
+            self._attempt,
         )
-        self._store.replace(self._name, codec.dump(holder), durable=False)
+        self.store.replace(self._name, codec.dump(holder), durable=False)
 
     def _renew(self) -> None:
-        while not self._released.wait(_RENEW_EVERY):
+        # GCS allows an object one write a second, and throttles beyond that.
+        rest, every = (_RENEW_EVERY, 2 * _RENEW_EVERY) if self.store.remote else (0.01, _RENEW_EVERY)
+        while True:
+            self._news.wait(every - rest)
+            self._news.clear()
+            if self._released.is_set():
+                return
             with suppress(TailraceError, OSError):  # the duty itself will meet a full disk, and report it
-                holder = self.holder()
-                if holder is not None and holder.id != self._id:
-                    self.lost = True
-                    return
+                self._renew_once()
+            if self.lost or self._released.wait(rest):
+                return
+
+    def _renew_once(self) -> None:
+        with self._renewing:
+            holder = self.holder()
+            self.lost = self.lost or (holder is not None and holder.id != self.id)
+            if not self.lost:
                 self._write()
 
 
-def sweep_leases(store: Store) -> None:
-    """Remove those that killed processes left."""
-    for name in store.names("leases"):
-        if Lease(store, unquote(name.removesuffix(".json"))).holder() is None:
-            store.delete(f"leases/{name}")
+def holders(store: Store, folder: str = "leases", *, sweep: bool = False) -> dict[str, Holder]:
+    """By duty. `sweep` removes the leases that killed processes left."""
+    found = {}
+    for name in store.names(folder):
+        duty = unquote(name.removesuffix(".json"))
+        if holder := Lease(store, duty, folder).holder():
+            found[duty] = holder
+        elif sweep:
+            store.delete(f"{folder}/{name}")
+    return found
 
 
 @cache

@@ -12,7 +12,7 @@ from pyroaring import BitMap
 from tailrace.model.events import Position
 from tailrace.model.schema import TableId
 
-FORMAT = 1
+FORMAT = 2  # which only adds to 1
 NUMBERS_PER_IMAGE = 2  # the second is room for a tombstone
 
 
@@ -38,6 +38,7 @@ class Piece:
     skip: str = ""  # rows of the blob that are no part of the piece: a Roaring bitmap in base64
     number: int | None = None  # of its first image. None while it is not delivered
     withheld: int | None = None  # the table's epoch, if the table was held
+    deferred: bool = False  # it would have been delivered, but the table was paused
     truncate: bool = False  # counts as one image, and has no blob
     distinct: bool = False  # part of a table's content: see `Sink.stage`
     partial: Literal["", "old", "new"] = ""  # values are absent from negative images only, or from any
@@ -97,10 +98,20 @@ class TableState:
     stale: str = ""  # why rows may have changed unlogged
     stale_at: int = 0  # the last segment that said so
     read_time: float = 0.0  # of its last snapshot, repair or scheduled check
+    paused: int = 0  # the segment from which it is
 
     @property
     def held(self) -> bool:
         return self.status not in ("live", "gone")
+
+    @property
+    def readable(self) -> bool:
+        """Whether a read of its source would free it."""
+        return self.status in ("snapshot", "repair") and not self.paused
+
+    @property
+    def flowing(self) -> bool:
+        return self.status == "live" and not self.paused
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,10 +143,14 @@ class State:
     position: Position | None = None
     tables: dict[TableId, TableState] = field(default_factory=dict)
     prepared: dict[str, tuple[Group, ...]] = field(default_factory=dict)
+    unsettled: set[TableId] = field(default_factory=set)  # held or stale, so that no one need scan them all
 
     def apply(self, footer: Footer) -> None:
         self.sequence, self.time, self.position = footer.sequence, footer.time, footer.position
         self.tables.update((state.table, state) for state in footer.tables)
+        if self.unsettled:
+            self.unsettled.difference_update(state.table for state in footer.tables)
+        self.unsettled.update(state.table for state in footer.tables if state.held or state.stale)
         for name in footer.settled:
             self.prepared.pop(name, None)
         self.prepared.update(footer.prepared)

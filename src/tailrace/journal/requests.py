@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+from urllib.parse import quote, unquote
 
 from tailrace.journal import codec
 from tailrace.journal.records import Group, Piece
@@ -24,10 +25,13 @@ class Inbox(Generic[T]):
     store: Store
     folder: str
     kind: type[T]
+    bell: str = ""  # a file that tells of new requests, so that one listing watches many inboxes
 
     def send(self, request: T) -> str:
         name = f"{time.time_ns():020d}-{uuid.uuid4().hex}.json"
         self.store.create(f"{self.folder}/{name}", [codec.dump(request)])
+        if self.bell:
+            self.store.replace(self.bell, b"", durable=False)
         return name
 
     def pending(self) -> dict[str, T]:
@@ -77,7 +81,20 @@ class Request:
     cause: str = ""  # of the repair; empty if an operator asked for it
     resume: tuple[Resume, ...] = ()
     patch: tuple[Patch, ...] = ()
+    afresh: bool = False  # the repair delivers every row, not only the difference
 
 
 def inbox(track: Track) -> Inbox[Request]:
-    return Inbox(track.journal.store, track.path("requests"), Request)
+    return Inbox(track.journal.store, track.path("requests"), Request, _bell(track.name))
+
+
+def answer_bells(store: Store, tracks: Container[str]) -> list[str]:
+    """Those of `tracks` that have been sent a request. The caller must then look in their inboxes."""
+    rung = [name for name in map(unquote, store.names("bells")) if name in tracks]
+    for name in rung:
+        store.delete(_bell(name))
+    return rung
+
+
+def _bell(track: str) -> str:
+    return f"bells/{quote(track, safe='')}"

@@ -106,9 +106,9 @@ def read_footer(store: Store, name: str) -> Footer:
 
 
 def check_format(store: Store, version: object) -> None:
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise TailraceError(
-            f"The journal {store.root} has format {version}, and this Tailrace reads format {FORMAT}",
+            f"The journal {store.root} has format {version}, and this Tailrace reads up to {FORMAT}",
             "Upgrade Tailrace.",
         )
 

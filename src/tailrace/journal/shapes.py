@@ -1,4 +1,4 @@
-"""The tables that a sink keeps under another schema than their source's, or holds. Each plan fixes them."""
+"""The tables that a sink keeps under another schema than their source's, merges or holds. Plans fix them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import cached_property
 from tailrace.journal.records import Piece
 from tailrace.journal.root import Journal
 from tailrace.model.policy import Policy
+from tailrace.model.routes import destination
 from tailrace.model.schema import Schema, TableId
 
 Name = tuple[str, TableId]  # a track's, and a table's in it
@@ -24,10 +25,45 @@ class Shape:
     held: str = ""  # why it does not now
 
 
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One of the tables in a merged table."""
+
+    track: str
+    table: TableId
+    values: tuple[str, ...]
+    schema: str
+    through: int | None = None  # while it is held, the last segment whose changes it has
+
+    @property
+    def name(self) -> Name:
+        return self.track, self.table
+
+
+@dataclass(frozen=True, slots=True)
+class Merge:
+    table: TableId
+    schema: str
+    tenancy: tuple[str, ...]
+    members: tuple[Member, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """A table that cannot have its place."""
+
+    track: str
+    table: TableId
+    cause: str  # empty if it is gone, and so of no concern
+    remedy: str
+
+
 @dataclass(frozen=True)
 class Shapes:
     policy: Policy = field(default_factory=Policy)
     tables: tuple[Shape, ...] = ()
+    merges: tuple[Merge, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
 
     @cached_property
     def by_name(self) -> dict[Name, Shape]:
@@ -35,7 +71,21 @@ class Shapes:
 
     @cached_property
     def held(self) -> dict[Name, str]:
-        return {name: shape.held for name, shape in self.by_name.items() if shape.held}
+        held = {name: shape.held for name, shape in self.by_name.items() if shape.held}
+        return held | {name: refusal.cause for name, refusal in self.refused.items() if refusal.cause}
+
+    @cached_property
+    def refused(self) -> dict[Name, Refusal]:
+        return {(refusal.track, refusal.table): refusal for refusal in self.refusals}
+
+    @cached_property
+    def members(self) -> dict[Name, tuple[Merge, Member]]:
+        return {member.name: (merge, member) for merge in self.merges for member in merge.members}
+
+    def alone(self, name: Name) -> TableId | None:
+        """Where the sink writes a table that it neither holds nor merges."""
+        to = destination(self.policy.routes, *name)
+        return None if to.tenancy or name in self.held or name in self.refused else to.table
 
     def advance(
         self,
@@ -74,7 +124,8 @@ class Shapes:
             if was.held or unprompted or _fills_old_rows(journal.schema(was.schema), schema):
                 reloads.append(name)
             shapes[name] = replace(shape, accepted=shape.source, held="")
-        return Shapes(policy, tuple(s for s in shapes.values() if s.held or s.schema != s.source)), reloads
+        tables = tuple(shape for shape in shapes.values() if shape.held or shape.schema != shape.source)
+        return replace(self, policy=policy, tables=tables), reloads
 
 
 def _fills_old_rows(old: Schema, new: Schema) -> bool:

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import time
 import uuid
+from collections.abc import Mapping
 
 from tailrace.journal.records import FORMAT, Footer
 from tailrace.journal.segment import Body
 from tailrace.journal.track import Track
 from tailrace.model.errors import Fenced
+from tailrace.model.events import Position
 
 CHECKPOINT_EVERY = 500
 _TAKEOVER_TRIES = 200
 
 
 class Writer:
-    """Making one takes the track over: every earlier writer's next commit raises `Fenced`."""
+    """Making one takes the track over: every earlier writer's next commit raises `Fenced`.
 
-    def __init__(self, track: Track) -> None:
+    `idle` gives, by segment, how far the log was then read without anything to store.
+    """
+
+    def __init__(self, track: Track, idle: Mapping[int, Position] | None = None) -> None:
         self.track = track
         self.id = uuid.uuid4().hex
         self.state = track.state()
         for tries_left in reversed(range(_TAKEOVER_TRIES)):
+            position = (idle or {}).get(self.state.sequence, self.state.position)
             try:
-                self.commit(self.body(), Footer(FORMAT, self.next, self.id, time.time(), self.state.position))
+                self.commit(self.body(), Footer(FORMAT, self.next, self.id, time.time(), position))
                 return
             except Fenced:
                 if not tries_left:

@@ -1,10 +1,11 @@
-"""What a sink makes of a change to its source's columns."""
+"""What a sink makes of its tables' names, and of changes to their columns."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema
 
 
@@ -12,6 +13,7 @@ from tailrace.model.schema import Column, Schema
 class Policy:
     schema_changes: Literal["evolve", "add_only", "freeze"] = "evolve"
     dropped_columns: Literal["keep", "drop"] = "keep"
+    routes: tuple[Route, ...] = ()
 
     def objection(self, old: Schema, new: Schema) -> str:
         """Why the table must be held when its source goes from `old` to `new`. Empty if it need not be."""

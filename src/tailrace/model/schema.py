@@ -118,6 +118,9 @@ class Schema:
         """A digest of the content: equal schemas are stored once."""
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:24]
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     @cached_property
     def key_columns(self) -> tuple[Column, ...]:
         by_id = {c.id: c for c in self.columns}

@@ -24,6 +24,7 @@ class Finding:
     problem: str
     fix: str
     fatal: bool = True
+    partition: str = ""  # the only one that it stops, if the source has others
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +100,11 @@ class Source(Protocol):
     Making one does no I/O, and raises `ConfigError` for a URL or parameter that it does not know.
     """
 
+    # Whether partitions come and go with the server's databases. Only then may `partitions` do I/O.
+    grows: bool
+
     def partitions(self) -> Sequence[str]:
-        """Stable names, without I/O. A source that is one partition gives one empty name."""
+        """Stable names. A source that is one partition gives one empty name."""
 
     def open(self, partition: str) -> Partition: ...
 
@@ -110,5 +114,5 @@ class Source(Protocol):
     def check(self) -> Sequence[Finding]:
         """Every missing setting and grant. Changes nothing on the server."""
 
-    def drop(self) -> Sequence[str]:
-        """Remove what Tailrace made on the server, and say what that was."""
+    def drop(self, partition: str) -> Sequence[str]:
+        """Remove what Tailrace made on the server for a partition, and say what that was."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -29,16 +29,75 @@ class Secret:
 
 
 @dataclass(frozen=True, slots=True)
+class Rule:
+    """What a signal has decided for some tables. Of several that cover a table, the last counts."""
+
+    pattern: str  # of tables, or of whole databases
+    on: bool
+    source: str = ""  # the only one to which it applies
+    within: str = ""  # the only database to which it applies
+
+    def covers(self, table: TableId) -> bool:
+        if self.within not in ("", table.database):
+            return False
+        return matches(self.pattern, table) or ("." not in self.pattern and self.is_about(table.database))
+
+    def is_about(self, database: str) -> bool:
+        """Whether it names the database, or tables in it."""
+        return database == self.within if self.within else _starts_with(self.pattern, database)
+
+    def is_all_of(self, database: str) -> bool:
+        if self.within:
+            return database == self.within and (self.pattern == "*" or _is_all_of(self.pattern, database))
+        return _is_all_of(self.pattern, database)
+
+
+def decision(rules: Sequence[Rule], table: TableId) -> bool | None:
+    return next((rule.on for rule in reversed(rules) if rule.covers(table)), None)
+
+
+def _starts_with(pattern: str, database: str) -> bool:
+    return database in (pattern, first := pattern.partition(".")[0]) or fnmatchcase(database, first)
+
+
+def _is_all_of(pattern: str, database: str) -> bool:
+    return _starts_with(pattern, database) and pattern.partition(".")[2] in ("", "*", "*.*")
+
+
+@dataclass(frozen=True, slots=True)
 class Selection:
     """Globs over `database.table`, or `database.schema.table` and `schema.table` where there are schemas."""
 
     include: tuple[str, ...] = ("*",)
     exclude: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()  # these overrule both
+    signals: str = ""  # the signal table. Its log is read, but it is not copied
 
     def __contains__(self, table: TableId) -> bool:
+        if self.is_signal_table(table):
+            return True
+        if self.rules and (decided := decision(self.rules, table)) is not None:
+            return decided
         return any(matches(p, table) for p in self.include) and not any(
             matches(p, table) for p in self.exclude
         )
+
+    def is_signal_table(self, table: TableId) -> bool:
+        return bool(self.signals) and matches(self.signals, table)
+
+    def names(self, database: str) -> bool:
+        """Whether a pattern, read as starting with a database, may take tables of this one."""
+        return any("." not in pattern or _starts_with(pattern, database) for pattern in self.include)
+
+    def follows(self, database: str, offered: bool) -> bool:
+        """For a database that is a partition. `offered` says whether the source's URL takes it in."""
+        for rule in reversed(self.rules):
+            if rule.on and rule.pattern[:1] != "*" and rule.is_about(database):
+                return True
+            if rule.is_all_of(database):
+                return rule.on and offered
+        # In any other pattern, the first part may mean a schema or a table.
+        return offered and not any(p[:1] != "*" and "." in p and _is_all_of(p, database) for p in self.exclude)
 
 
 def matches(pattern: str, table: TableId) -> bool:

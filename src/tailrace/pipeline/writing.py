@@ -14,17 +14,18 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from tailrace.journal import Journal
-from tailrace.journal.plans import Plans, Reload
+from tailrace.journal.plans import Plans
 from tailrace.model.changes import as_rows
 from tailrace.model.errors import TailraceError
 from tailrace.model.fold import encoded
 from tailrace.model.schema import Schema, TableId
-from tailrace.model.sink import NeedsReload, Sink, Staged
+from tailrace.model.sink import NeedsReload, SessionSink, Sink, Staged
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline import parts
-from tailrace.pipeline.jobs import Spark, guarded, raise_any, result
+from tailrace.pipeline.batches import Header, reload_parts
+from tailrace.pipeline.jobs import Spark, Threads, guarded, raise_any, result
 from tailrace.plugins import open_sink
-from tailrace.reconcile.cluster import Task, map_tables, pack
+from tailrace.reconcile.cluster import Runner, Task, map_tables, pack
 
 
 class Committed:
@@ -41,14 +42,23 @@ def _unpickled_sink(spec: bytes) -> Sink:
     return open_sink(pickle.loads(spec))
 
 
+def runner_for(spark: Spark, spec: SinkSpec) -> Runner:
+    """Where tasks that commit to `shared_sink`, or look at it, must run."""
+    if isinstance(sink := shared_sink(spec), SessionSink):
+        sink.attach(spark)
+        return Threads()
+    return spark
+
+
 class PlanWriter:
     def __init__(self, spark: Spark, journal: Journal, spec: SinkSpec) -> None:
         self._spark = spark
         self._journal = journal
         self._spec = spec
         self._sink = open_sink(spec)
+        self._committer = runner_for(spark, spec)
         self._label = f"write {spec.name}"
-        self._headers: dict[TableId, parts.Header] = {}
+        self._headers: dict[TableId, Header] = {}
         self._ready: dict[TableId, Staged] = {}
         self._failed: dict[TableId, TailraceError] = {}
         self._substituted = Counter[TableId]()
@@ -65,7 +75,7 @@ class PlanWriter:
             if (plan := plans.get(number)) is None:  # long since done by a rival
                 return
             packs = pack(
-                parts.reload_parts(self._journal, plan, reloads), lambda p: p.size, self._spark.parallelism
+                reload_parts(self._journal, plan, reloads), lambda p: p.size, self._spark.parallelism
             )
             self._stage(
                 self._spark.frame([partial(parts.to_rows, self._journal, p) for p in packs], parts.ROWS)
@@ -99,7 +109,7 @@ class PlanWriter:
     def _commit(self) -> None:
         if not self._sink.atomic:
             tasks = {table: [Task(partial(_commit, self._spec, [one]))] for table, one in self._ready.items()}
-            map_tables(self._spark, self._label, tasks, self._failed)
+            map_tables(self._committer, self._label, tasks, self._failed)
             self._ready.clear()
         elif not self._failed:
             everything = [self._ready[table] for table in sorted(self._ready)]
@@ -109,12 +119,12 @@ class PlanWriter:
             else:
                 raise_any([error])
 
-    def _reloads(self) -> list[Reload]:
+    def _reloads(self) -> list[Header]:
         """Take the failures that filling the table from the journal will cure, and raise any other."""
         for table, error in self._failed.items():
             if not isinstance(error, NeedsReload) or self._headers[table].batch.replace:
                 raise error
-        reloads = [Reload(self._headers[table].track, table) for table in self._failed]
+        reloads = [self._headers[table] for table in self._failed]
         self._failed.clear()
         return reloads
 
@@ -140,10 +150,10 @@ def _counted(
         yield images
 
 
-def _stage_part(spec: SinkSpec, header: parts.Header, changes: Iterable[pa.Table]) -> Any:
+def _stage_part(spec: SinkSpec, header: Header, changes: Iterable[pa.Table]) -> Any:
     sink = shared_sink(spec)
     part = sink.stage(header.batch, changes, header.distinct)
-    if header.count > 1 or sink.atomic:
+    if header.count > 1 or sink.atomic or isinstance(sink, SessionSink):
         return part
     # A second job would cost more than a small batch does.
     staged = Staged(header.batch, [part])

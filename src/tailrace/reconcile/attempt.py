@@ -147,7 +147,7 @@ def _remove_ended(track: Track, ended: dict[str, Outline]) -> None:
         p for request in inbox(track).pending().values() for patch in request.patch for p in patch.pieces
     ]
     footers = track.footers(min(outline.start for outline in ended.values()), track.head())
-    pieces += [piece for footer in footers for piece in footer.delivered()]
+    pieces += [piece for footer in footers for piece in footer.pieces() if piece.withheld is None]
     keep = {piece.blob.file for piece in pieces if piece.blob}
     for name in ended:
         _remove(track, name, keep)

@@ -26,16 +26,17 @@ def repair(cluster: Cluster, watch: Watch, tables: Sequence[TableId]) -> dict[Ta
     with watch.feed.connect() as partition:
         # With a backlog in the log, a table's definition may yet change.
         state = watch.catch_up(partition)
-        held = [state.tables[t] for t in tables if state.tables[t].status in ("snapshot", "repair")]
+        held = [state.tables[t] for t in tables if state.tables[t].readable]
         survey = Survey(cluster, watch, partition, (Attempt.to_repair(track, table) for table in held))
         contents = {content.attempt.table: content for content in survey.run()}
-    with_rows = {table.table for table in held if table.next_number}
+    afresh = {table.table for table in held if table.next_number and table.status == "snapshot"}
+    with_rows = {table.table for table in held if table.next_number} - afresh
     history = track.delivered(0, state.sequence, with_rows) if with_rows else {}
     comparisons, resumes = {}, []
     for table, content in contents.items():
         attempt, delivered = content.attempt, since_truncate(history.get(table, []))
         if not any(piece.blob for piece in delivered) or not _comparable(attempt, delivered):
-            resumes.append(_replace(content, truncate=bool(delivered)))
+            resumes.append(_replace(content, truncate=bool(delivered) or table in afresh))
         else:
             expected = surveyed_side(track, content.pieces, attempt.schema)
             actual = delivered_side(track, delivered, attempt.schema)

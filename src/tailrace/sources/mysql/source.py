@@ -17,6 +17,8 @@ from tailrace.sources.mysql.start import parse_start
 
 
 class MySqlSource:
+    grows = False
+
     def __init__(self, spec: SourceSpec) -> None:
         self._spec = spec
         self._address = Address.of(spec)
@@ -37,5 +39,5 @@ class MySqlSource:
         with closing(Session(self._address)) as session:
             return list(check(session, Catalog(session, self._spec.tables)))
 
-    def drop(self) -> Sequence[str]:
+    def drop(self, partition: str) -> Sequence[str]:
         return []  # a reader of the binary log leaves nothing on the server

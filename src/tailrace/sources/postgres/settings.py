@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,7 +14,7 @@ from tailrace.model.spec import SourceSpec
 from tailrace.sources.postgres.positions import parse_lsn
 
 _FORM = "Write it as postgres://USER@HOST:PORT/DATABASE."
-_OWN = ("slot", "publication", "text_columns", "wal_warning_mb", "replica")
+_OWN = ("slot", "publication", "text_columns", "wal_warning_mb", "replica", "maintenance_db")
 _LIBPQ = (
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "channel_binding", "gssencmode"),
     *("host", "passfile", "connect_timeout"),
@@ -46,14 +47,25 @@ class Settings:
         return f"tailrace {self.spec.owner}".strip()
 
 
-def parse(spec: SourceSpec) -> dict[str, Settings]:
-    """The settings of each database that the URL names."""
+@dataclass(frozen=True, slots=True)
+class Databases:
+    """Those of a URL."""
+
+    names: Sequence[str]
+    patterns: Sequence[str] | None  # None if it has no path, which leaves the choice to `tables`
+    maintenance: Sequence[str]  # to connect to, for a list of the server's
+    settings: Callable[[str], Settings]
+
+
+def parse(spec: SourceSpec) -> Databases:
     try:
         url = urlsplit(spec.url)
         address = {"host": unquote(url.hostname or ""), "port": url.port, "user": unquote(url.username or "")}
     except ValueError:
         raise ConfigError(f"The URL of source {spec.name} has a bad host or port", _FORM) from None
-    databases = [unquote(name) for name in url.path.removeprefix("/").split(",")]
+    typed = url.path.removeprefix("/").split(",") if url.path.strip("/") else []
+    databases = [unquote(name) for name in typed if "*" not in name]
+    patterns = [unquote(name) for name in typed if "*" in name] if typed else None
     if not all(databases) or len(set(databases)) < len(databases):
         raise ConfigError(f"The URL of source {spec.name} must name each of its databases once", _FORM)
     query = dict(parse_qsl(url.query, keep_blank_values=True))
@@ -67,7 +79,7 @@ def parse(spec: SourceSpec) -> dict[str, Settings]:
     libpq = {k: str(v) for k, v in address.items() if v} | {k: v for k, v in query.items() if k in _LIBPQ}
 
     slots = query["slot"].split(",") if "slot" in query else []
-    if slots and (len(set(slots)) != len(slots) or len(slots) != len(databases)):
+    if slots and (len(set(slots)) != len(slots) or len(slots) != len(databases) or patterns):
         raise ConfigError("A slot belongs to one database", "Give one for each, in order: slot=first,second.")
     if not all(re.fullmatch(r"[a-z0-9_]{1,63}", slot) for slot in slots):
         raise ConfigError("A slot's name is not valid", "Use up to 63 lower-case letters, digits and _.")
@@ -80,7 +92,9 @@ def parse(spec: SourceSpec) -> dict[str, Settings]:
             "Add ?slot=NAME&publication=NAME to the URL.",
         )
 
-    def settings(index: int, database: str) -> Settings:
+    named = dict(zip(databases, slots, strict=False))
+
+    def settings(database: str) -> Settings:
         # Slots are named across the cluster, so the database is part of the name.
         digest = hashlib.sha256(f"{spec.name}\0{database}".encode()).hexdigest()
         ours = f"tailrace_{spec.owner[:16]}_{digest[:8]}"
@@ -88,8 +102,8 @@ def parse(spec: SourceSpec) -> dict[str, Settings]:
             spec,
             database,
             libpq,
-            slot=slots[index] if slots else ours,
-            own_slot=not slots,
+            slot=named.get(database, ours),
+            own_slot=database not in named,
             publication=query.get("publication", ours),
             own_publication="publication" not in query,
             text_columns=tuple(filter(None, query.get("text_columns", "").split(","))),
@@ -98,7 +112,8 @@ def parse(spec: SourceSpec) -> dict[str, Settings]:
             replica=_replica(query["replica"]) if "replica" in query else {},
         )
 
-    return {database: settings(index, database) for index, database in enumerate(databases)}
+    maintenance = [query["maintenance_db"]] if "maintenance_db" in query else ["postgres", "template1"]
+    return Databases(databases, patterns, maintenance, settings)
 
 
 def _replica(text: str) -> dict[str, str]:

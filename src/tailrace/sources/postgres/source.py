@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tailrace.model.errors import ConfigError
+from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.events import Position, Rows
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.source import Bookmark, Finding, KeyRange
@@ -23,30 +25,53 @@ from tailrace.sources.postgres.settings import Settings, parse
 from tailrace.sources.postgres.visibility import await_replayed, await_writers, replay_mark
 
 
+T = TypeVar("T")
+
+_AT_ONCE = 8
+# Managed services keep these for themselves.
+_DATABASES = """
+SELECT datname::text FROM pg_database WHERE NOT datistemplate
+  AND datname NOT IN ('rdsadmin', 'cloudsqladmin', 'alloydbadmin', 'azure_maintenance', 'azure_sys')
+"""
+
+
 class PostgresSource:
     def __init__(self, spec: SourceSpec) -> None:
         self._databases = parse(spec)
+        self._selection = spec.tables
+        self.grows = self._databases.patterns != [] or any(rule.on for rule in spec.tables.rules)
 
     def partitions(self) -> Sequence[str]:
-        return list(self._databases)
+        names = dict.fromkeys([*self._databases.names, *(self._existing() if self.grows else ())])
+        return [name for name in names if self._selection.follows(name, self._offers(name))]
 
     def open(self, partition: str) -> PostgresPartition:
-        if partition not in self._databases:
-            raise ConfigError(
-                f"The source's URL does not name the database {partition}", "Add it to the URL."
-            )
-        return PostgresPartition(self._databases[partition])
+        return PostgresPartition(self._databases.settings(partition))
 
     def tables(self) -> Sequence[TableId]:
-        return sorted(table for session in self._sessions() for table in catalog.roots(session).values())
+        found = self._each(lambda session: list(catalog.roots(session).values()))
+        return sorted(table for tables in found.values() if isinstance(tables, list) for table in tables)
 
     def check(self) -> Sequence[Finding]:
-        return list(dict.fromkeys(found for session in self._sessions() for found in check.findings(session)))
+        found = self._each(check.findings)
+        owners: dict[Finding, list[str]] = {}
+        for database, result in found.items():
+            for finding in result if isinstance(result, list) else [Finding(result.cause, result.remedy)]:
+                owners.setdefault(finding, []).append(database)
+        return [
+            replace(finding, partition=databases[0]) if len(databases) == 1 < len(found) else finding
+            for finding, databases in owners.items()
+        ]
 
-    def drop(self) -> Sequence[str]:
-        dropped = []
-        for session in self._sessions():
-            settings = session.settings
+    def drop(self, partition: str) -> Sequence[str]:
+        settings, dropped = self._databases.settings(partition), []
+        try:
+            session = Session(settings)
+        except TailraceError:
+            if partition not in self._existing():  # its slot went with it
+                return []
+            raise
+        with session:
             if settings.own_slot and slot.release(session):
                 slot.drop(session)
                 dropped.append(f"replication slot {settings.slot}")
@@ -55,10 +80,41 @@ class PostgresSource:
                 dropped.append(f"publication {settings.publication} in {settings.database}")
         return dropped
 
-    def _sessions(self) -> Iterator[Session]:
-        for settings in self._databases.values():
-            with Session(settings) as session:
-                yield session
+    def _offers(self, database: str) -> bool:
+        if (patterns := self._databases.patterns) is None:
+            return self._selection.names(database)
+        return database in self._databases.names or any(fnmatchcase(database, p) for p in patterns)
+
+    def _existing(self) -> list[str]:
+        errors = []
+        for database in self._databases.maintenance:
+            try:
+                with Session(self._databases.settings(database)) as session:
+                    return sorted(name for (name,) in session.query(_DATABASES))
+            except Unavailable:
+                raise
+            except TailraceError as error:
+                errors.append(error)
+        remedy = "Databases are listed from there. Check the password, or name another: ?maintenance_db=NAME"
+        raise TailraceError(errors[0].cause, remedy)
+
+    def _each(self, ask: Callable[[Session], list[T]]) -> dict[str, list[T] | TailraceError]:
+        """By database. One that fails spoils nothing, unless all do."""
+
+        def of(database: str) -> list[T] | TailraceError:
+            try:
+                with Session(self._databases.settings(database)) as session:
+                    return ask(session)
+            except TailraceError as error:
+                return error
+
+        names = self.partitions()
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            found = dict(zip(names, pool.map(of, names), strict=True))
+        errors = [error for error in found.values() if isinstance(error, TailraceError)]
+        if errors and len(errors) == len(found):
+            raise errors[0]
+        return found
 
 
 class PostgresPartition:

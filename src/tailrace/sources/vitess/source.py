@@ -25,6 +25,8 @@ _PATIENCE = 10.0  # seconds of waiting for a mark, after which we ask whether it
 
 
 class VitessSource:
+    grows = False
+
     def __init__(self, spec: SourceSpec) -> None:
         self._spec = spec
         self._settings = Settings.of(spec)
@@ -34,7 +36,7 @@ class VitessSource:
 
     def partitions(self) -> Sequence[str]:
         """Named even when there is one, so that it keeps its position when another joins it."""
-        return self._settings.keyspaces
+        return [name for name in self._settings.keyspaces if self._spec.tables.follows(name, True)]
 
     def open(self, partition: str) -> VitessPartition:
         return VitessPartition(
@@ -49,12 +51,12 @@ class VitessSource:
         with closing(Gate(self._settings)) as gate:
             return [finding for keyspace in self._keyspaces(gate) for finding in checks.check(keyspace)]
 
-    def drop(self) -> Sequence[str]:
+    def drop(self, partition: str) -> Sequence[str]:
         """Tailrace makes nothing in Vitess."""
         return []
 
     def _keyspaces(self, gate: Gate) -> list[Keyspace]:
-        return [Keyspace(gate, name, self._spec.tables) for name in self._settings.keyspaces]
+        return [Keyspace(gate, name, self._spec.tables) for name in self.partitions()]
 
 
 class VitessPartition:

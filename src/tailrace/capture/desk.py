@@ -1,0 +1,165 @@
+"""The director's dealings with signals: acting on each once, and closing it when its effect is complete.
+
+The roster records which have been acted on. All else is read from the journal, so a restart loses nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tailrace.capture.feed import Feed
+from tailrace.capture.fleet import Fleet
+from tailrace.capture.roster import Roster, relevant, with_rule
+from tailrace.journal.lease import Report
+from tailrace.journal.records import State, TableState
+from tailrace.journal.requests import Request, inbox
+from tailrace.journal.setbacks import setbacks
+from tailrace.journal.signals import Outcome, Signal, Signals
+from tailrace.journal.track import Track
+from tailrace.model.errors import TailraceError
+from tailrace.model.spec import Rule
+from tailrace.plugins import open_source
+
+READS = ("snapshot", "repair")
+
+
+@dataclass
+class _Progress:
+    version: int  # a roster that has the signal's rules
+    done: set[str] = field(default_factory=set)  # tracks
+    tables: int = 0
+    error: str = ""
+
+
+class Desk:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._signals = Signals(fleet.journal.store)
+        self._open: list[Signal] = []
+        self._rules: dict[str, list[Rule]] = {}
+        self._progress: dict[str, _Progress] = {}
+        self._states: dict[str, State] = {}
+
+    def apply(self, roster: Roster) -> Roster:
+        self._open = self._signals.open()
+        if not self._open:
+            self._states.clear()
+        applied = [signal.id for signal in self._open if signal.id in roster.applied]
+        for signal in self._open:
+            if signal.id in applied:
+                continue
+            if signal.refused or self._signals.outcome(signal.id):
+                self._signals.close(Outcome(signal, 0, signal.refused))
+            elif signal.action in READS and not self._has_started(roster):
+                break  # its tables are not known yet
+            else:
+                roster = self._act(signal, roster)
+                applied.append(signal.id)
+        return replace(roster, applied=tuple(applied))
+
+    def close(self, roster: Roster, reports: Mapping[str, Report]) -> None:
+        for signal in (signal for signal in self._open if signal.id in roster.applied):
+            progress = self._progress.setdefault(signal.id, _Progress(roster.version))
+            rules = self._rules_of(signal, roster)
+            feeds = [feed for feed in self._feeds(roster, rules) if feed.track.name not in progress.done]
+            if all(self._is_done(signal, rules, feed, roster, reports, progress) for feed in feeds):
+                if signal.action == "remove":  # counted here, as their partitions have left the roster
+                    tracks = Track.all(self._fleet.journal)
+                    progress.tables = sum(len(self._covered(rules, track)) for track in tracks)
+                if not progress.tables:
+                    progress.error = "no table matches. Patterns are globs such as 'shop.*'."
+                self._signals.close(Outcome(signal, progress.tables, progress.error))
+                del self._progress[signal.id], self._rules[signal.id]
+
+    def _has_started(self, roster: Roster) -> bool:
+        return bool(roster.places) and any(self._state(f.track).position for f in self._feeds(roster))
+
+    def _act(self, signal: Signal, roster: Roster) -> Roster:
+        rules = self._rules_of(signal, roster)
+        if signal.action in READS:
+            for feed in self._feeds(roster, rules):
+                if tables := [t.table for t in self._covered(rules, feed.track) if t.status != "gone"]:
+                    inbox(feed.track).send(Request(repair=tuple(tables), afresh=signal.action == "snapshot"))
+                    self._fleet.copied.discard(feed.track.name)
+        selected, paused = roster.selected, roster.paused
+        for rule in rules:
+            if signal.action in ("add", "remove"):
+                selected = with_rule(selected, rule)
+            if signal.action in ("pause", "resume", "remove"):
+                paused = with_rule(paused, rule)
+        while paused and not paused[0].on:
+            paused = paused[1:]
+        return replace(roster, selected=selected, paused=paused)
+
+    def _rules_of(self, signal: Signal, roster: Roster) -> list[Rule]:
+        if signal.id not in self._rules:
+            on = signal.action in ("add", "pause")
+            rules = [Rule(pattern, on, signal.source, signal.within) for pattern in signal.patterns]
+            self._rules[signal.id] = [self._narrowed(rule, signal.action == "add", roster) for rule in rules]
+        return self._rules[signal.id]
+
+    def _narrowed(self, rule: Rule, adds: bool, roster: Roster) -> Rule:
+        """Kept to one database if its pattern starts with that one's name, and so away from all others."""
+        first = rule.pattern.partition(".")[0]
+        if rule.within or any(wild in first for wild in "*?["):
+            return rule
+        known = any(place.partition == first for place in roster.places.values()) or any(
+            table.database == first
+            for feed in self._feeds(roster)
+            if not feed.partition
+            for table in self._state(feed.track).tables
+        )
+        return replace(rule, within=first) if known or (adds and self._exists(rule, first)) else rule
+
+    def _exists(self, rule: Rule, database: str) -> bool:
+        for source in self._fleet.orders.sources:
+            try:
+                if database in open_source(Roster(selected=(rule,)).spec(source)).partitions():
+                    return True
+            except TailraceError:  # the rule holds as it is, only at the cost of more new connections
+                continue
+        return False
+
+    def _is_done(
+        self,
+        signal: Signal,
+        rules: Sequence[Rule],
+        feed: Feed,
+        roster: Roster,
+        reports: Mapping[str, Report],
+        progress: _Progress,
+    ) -> bool:
+        name, place = feed.track.name, roster.places[feed.track.name]
+        if place.leaving or (place.slot is not None and reports.get(name, Report()).version < progress.version):
+            return False
+        if signal.action in READS and any(request.repair for request in inbox(feed.track).pending().values()):
+            return False
+        tables = [table for table in self._covered(rules, feed.track) if table.status != "gone"]
+        if signal.action in (*READS, "add"):
+            owed = [table for table in tables if feed.wants_repair(replace(table, paused=0))]
+            failures = setbacks(feed.track) if owed else {}
+            for table in owed:
+                setback = failures.get(table.table)
+                if setback is None or not setback.stuck or setback.overruled(table):
+                    return False
+                progress.error = f"{table.table} cannot be read yet: {setback.error}"
+        progress.done.add(name)
+        progress.tables += len(tables)
+        return True
+
+    def _feeds(self, roster: Roster, rules: Sequence[Rule] | None = None) -> Iterator[Feed]:
+        for place in roster.places.values():
+            if rules is None or relevant(rules, place.source, place.partition):
+                yield Feed.of(self._fleet.journal, roster.sources[place.source], place.partition)
+
+    def _covered(self, rules: Sequence[Rule], track: Track) -> list[TableState]:
+        source, _, partition = track.name.partition("/")
+        if not (rules := relevant(rules, source, partition)):
+            return []
+        return [t for t in self._state(track).tables.values() if any(rule.covers(t.table) for rule in rules)]
+
+    def _state(self, track: Track) -> State:
+        if track.name not in self._states:
+            self._states[track.name] = track.state()
+        return track.refresh(self._states[track.name])

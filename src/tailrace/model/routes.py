@@ -1,0 +1,99 @@
+"""Where a sink puts each table. The first route that matches decides; without one, a table keeps its name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tailrace.model.schema import TableId
+
+BUILT_IN = ("source", "database", "schema", "table")
+MOST_GAPS = 4  # in one part of a name; matching takes time to that power
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """`pattern` is `[source:][database.][schema.]table`, with `{placeholders}` and `*`."""
+
+    pattern: str
+    to: str
+    keep_removed: bool = False  # the rows of a merged table's member that is gone
+
+    def check(self) -> None:
+        """Raises `ValueError` with the cause."""
+        names = _PLACEHOLDER.findall(self.pattern)
+        for text in (self.pattern, self.to):
+            if re.search(r"[{}]", _PLACEHOLDER.sub("", text)):
+                raise ValueError("A placeholder is a name in braces, such as {tenant}")
+        source, parts = _parts(self.pattern)
+        if len(parts) > 3 or not all([source, *parts]):
+            raise ValueError("'from' must be a table's name of up to three parts")
+        if any(part.count("{") + part.count("*") > MOST_GAPS for part in (source, *parts)):
+            raise ValueError(f"A part of 'from' has more than {MOST_GAPS} placeholders and stars")
+        if len({name.lower() for name in names}) < len(names):
+            raise ValueError("'from' has a placeholder twice")
+        if self.to.count(".") != 1 or not all(self.to.split(".")) or "*" in self.to:
+            raise ValueError("'to' must be a namespace, a dot and a name, with no *")
+        if unknown := [name for name in _PLACEHOLDER.findall(self.to) if name not in (*names, *BUILT_IN)]:
+            raise ValueError(f"'to' has {{{unknown[0]}}}, which is neither in 'from' nor one of the built-in")
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """With `tenancy`, the table is merged with others, and has `values` in those leading key columns."""
+
+    table: TableId
+    tenancy: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
+    keep_removed: bool = False
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """Equal for two tables that a sink would write over one another."""
+        return self.table.namespace, self.table.name
+
+
+def destination(routes: Sequence[Route], track: str, table: TableId) -> Destination:
+    """`track` is the name of the table's track, or of its source."""
+    source = track.partition("/")[0]
+    for route in routes:
+        if (found := _match(route.pattern, source, table)) is not None:
+            known = dict(zip(BUILT_IN, (source, table.database, table.schema, table.name), strict=True)) | found
+            namespace, name = (part.format_map(known) for part in route.to.split("."))
+            left = {key: value for key, value in found.items() if f"{{{key}}}" not in route.to}
+            return Destination(TableId(namespace, name), tuple(left), tuple(left.values()), route.keep_removed)
+    return Destination(table)
+
+
+def _match(pattern: str, source: str, table: TableId) -> dict[str, str] | None:
+    parts = _compiled(pattern)
+    spellings = {
+        2: [(table.name,)],
+        3: [(table.database, table.name), *[(table.schema, table.name)] * bool(table.schema)],
+        4: [(table.database, table.schema, table.name)] * bool(table.schema),
+    }
+    for names in spellings[len(parts)]:
+        found = [part.fullmatch(name) for part, name in zip(parts, (source, *names), strict=True)]
+        if all(found):
+            return {key: value for match in filter(None, found) for key, value in match.groupdict().items()}
+    return None
+
+
+def _parts(pattern: str) -> tuple[str, list[str]]:
+    source, colon, rest = pattern.partition(":")
+    return (source, rest.split(".")) if colon else ("*", pattern.split("."))
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> list[re.Pattern[str]]:
+    def compiled(part: str) -> re.Pattern[str]:
+        pieces = _PLACEHOLDER.split(part)
+        pieces[::2] = [re.escape(text).replace(r"\*", ".*") for text in pieces[::2]]
+        pieces[1::2] = [f"(?P<{name}>.+?)" for name in pieces[1::2]]
+        return re.compile("".join(pieces), re.DOTALL)
+
+    source, parts = _parts(pattern)
+    return [compiled(part) for part in (source, *parts)]
