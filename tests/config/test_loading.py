@@ -181,7 +181,7 @@ REFUSALS = [
     (SOURCE + SOURCE, ":2: source: The key is already at conf/t.yaml:1"),
     (SOURCE + "sources: {a: 'mysql://h'}", "'source' is given too"),
     (SOURCE + "---\nsink: delta:x", ":3: A second YAML document"),
-    (SOURCE + "journal: s3://bucket/j", ":2: journal: A journal at a URL is not supported"),
+    (SOURCE + "journal: ftp://host/j", ":2: journal: ftp:// is not an object store"),
     (SOURCE + "journal: ${NOWHERE}/j", ":2: journal: The environment variable NOWHERE is not set"),
     (SOURCE + "journal: ${A:-b}", "Write $${ for a plain ${"),
     (SOURCE + "sink: ./lake", "does not start with its kind and a colon. Installed sinks: delta, iceberg"),

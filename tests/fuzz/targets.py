@@ -13,7 +13,7 @@ import pyarrow as pa
 import pymysql
 
 from tailrace.journal import codec, segment
-from tailrace.journal.store import Store
+from tailrace.journal.store import LocalStore
 from tailrace.model.errors import TailraceError
 from tailrace.sources.mysql.binlog import LogDecoder
 from tailrace.sources.mysql.layout import field_sizes, hidden_hashes
@@ -159,7 +159,7 @@ def _folder():
 
 def _segment(footer, messages):
     """As it is, and then with its checksums made right, so that the damage reaches the parsers."""
-    (data,), store = messages, Store(Path(_folder().name))
+    (data,), store = messages, LocalStore(Path(_folder().name))
     (store.root / "s").write_bytes(data)
     with suppress(TailraceError):
         for piece in segment.read_footer(store, "s").pieces():

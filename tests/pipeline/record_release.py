@@ -70,7 +70,7 @@ def main():
         with spark_session(SparkSpec(), Path(name, "spark.log"), capture_tasks=0) as spark:
             stream(Rig(spark, track, DeltaLake(folder / "lake")))
         for passing in ("leases", "spark", "tmp"):
-            track.journal.store.delete(passing)
+            track.journal.store.delete_folder(passing)
         shutil.make_archive(archive.with_suffix(""), "zip", folder)
     return 0
 

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailrace.capture.crew import Crew
@@ -167,7 +168,7 @@ def _spark(setup: Setup, capture_tasks: int) -> Iterator[Spark]:
     from tailrace.pipeline.jobs import Spark
     from tailrace.pipeline.session import cores, spark_session
 
-    log = setup.journal.store.root / "spark" / "spark.log"
+    log = Path(setup.journal.store.root, "spark", "spark.log")
     say(f"Starting Spark. Its log is {log}")
     with spark_session(setup.config.spark, log, capture_tasks) as session:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # PySpark's own would cancel capture

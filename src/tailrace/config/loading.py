@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tailrace import buckets
 from tailrace.config import document, keys, urls
 from tailrace.config.document import Node
 from tailrace.config.secrets import Vault, expand, holds_secret, is_secret_key
@@ -126,12 +127,13 @@ def _check_names(sections: dict[str, Node]) -> None:
 
 def _journal(node: Node) -> str:
     text = expand(node)
-    if re.match(r"[A-Za-z][\w+.-]+:/", text):
-        raise node.error(
-            "A journal at a URL is not supported by this version of Tailrace", "Give a local folder."
-        )
+    if buckets.is_url(text):
+        try:
+            return buckets.normalised(text)
+        except ConfigError as error:
+            raise node.error(error.cause, error.remedy) from None
     if not text.strip():
-        raise node.error("The journal's path is empty", "Give a local folder.")
+        raise node.error("The journal's path is empty", "Give a folder, or a URL such as s3://bucket/path.")
     return urls.local_path(node, text)
 
 

@@ -1,4 +1,4 @@
-"""The folder that holds every change and all of Tailrace's state. docs/journal.md has its format."""
+"""The files that hold every change and all of Tailrace's state. docs/journal.md has their format."""
 
 from tailrace.journal.root import Journal
 

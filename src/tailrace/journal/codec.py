@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def damaged(store: Store, name: str, how: str) -> Damaged:
     return Damaged(
-        f"The journal file {store.root / name} is damaged: {how}",
+        f"The journal file {store.root}/{name} is damaged: {how}",
         "Restore it from a backup, or start a new journal with an empty destination.",
     )
 

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.journal import codec
+from tailrace.journal.recent import Recent
 from tailrace.journal.records import FORMAT
 from tailrace.journal.segment import check_format
-from tailrace.journal.store import Store
+from tailrace.journal.store import Store, open_store
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import Schema
 
 _MARKER = "journal.json"
 _CONFIG = "config.json"
+_SAVED = Recent(16_384)  # schemas, at a byte each
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +34,10 @@ class Journal:
     id: str
 
     @classmethod
-    def open(cls, folder: str | Path, *, create: bool = False) -> Journal:
-        store = Store(Path(folder).absolute())
+    def open(cls, place: str | Path, *, create: bool = False) -> Journal:
+        store = open_store(place)
+        if create:
+            store.check()
         if create and not store.exists(_MARKER):
             if store.names("partitions"):
                 raise codec.damaged(store, _MARKER, "it is missing")
@@ -42,19 +46,23 @@ class Journal:
         if marker is None:
             raise ConfigError(
                 f"There is no journal in {store.root}",
-                "Give its folder with --journal, or run a pipeline first.",
+                "Give its folder or URL with --journal, or run a pipeline first.",
             )
         check_format(store, marker.format)
         return cls(store, marker.id)
 
     @staticmethod
-    def exists(folder: str | Path) -> bool:
-        return Store(Path(folder)).exists(_MARKER)
+    def exists(place: str | Path) -> bool:
+        return open_store(place).exists(_MARKER)
 
     def save_schema(self, schema: Schema) -> None:
         name = f"schemas/{schema.id}.json"
+        if _SAVED.get((self, name)):
+            return
         if not self.store.exists(name):
             self.store.create(name, [json.dumps(schema.to_json()).encode()])
+        if self.store.remote:
+            _SAVED.put((self, name), b"1")
 
     def schema(self, schema_id: str) -> Schema:
         return _read_schema(self.store, schema_id)

@@ -86,6 +86,10 @@ class Body:
 
 
 def read_footer(store: Store, name: str) -> Footer:
+    return codec.parse(Footer, footer_bytes(store, name), store, name)
+
+
+def footer_bytes(store: Store, name: str) -> bytes:
     tail = store.read(name, -_LIKELY_FOOTER)
     if len(tail) < _TRAILER.size or not tail.endswith(MAGIC):
         raise codec.damaged(store, name, "its end is missing")
@@ -102,7 +106,7 @@ def read_footer(store: Store, name: str) -> Footer:
         except (ValueError, KeyError, TypeError):
             raise codec.damaged(store, name, "its footer has no format version") from None
         check_format(store, version)
-    return codec.parse(Footer, encoded, store, name)
+    return encoded
 
 
 def check_format(store: Store, version: object) -> None:

@@ -11,26 +11,75 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
-from tailrace.model.errors import TailraceError
+from tailrace.buckets import is_url, normalised
+from tailrace.journal.remote import BucketStore
+from tailrace.model.errors import JournalFailure
 
 Chunk = bytes | memoryview
 _TEMPORARY = "tmp"
 _ABANDONED_AFTER = 6 * 3600
 
 
+class Store(Protocol):
+    """Hashable, picklable and free of secrets. Reading a missing name raises `FileNotFoundError`."""
+
+    remote: ClassVar[bool]
+    tick: ClassVar[float]  # seconds between looks at something that is awaited
+
+    @property
+    def root(self) -> Path | str:
+        """The folder, or the URL."""
+
+    def create(self, name: str, chunks: Iterable[Chunk]) -> bool:
+        """Durably create `name`, whole. False if it exists. After `Unavailable`, it may have been created."""
+
+    def upload(self, name: str, chunks: Iterable[Chunk]) -> None:
+        """Like `create`, for a file of any size whose name nobody else uses."""
+
+    def replace(self, name: str, data: bytes, *, durable: bool = True) -> None: ...
+
+    def read(self, name: str, start: int = 0, length: int = -1) -> bytes:
+        """A negative `start` counts from the end. The result is short if the file is."""
+
+    def exists(self, name: str) -> bool:
+        """Whether there is such a file."""
+
+    def names(self, folder: str, after: str = "") -> list[str]:
+        """The files and folders directly in a folder, sorted. `after` is for a folder that has only files."""
+
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+
+    def delete_folder(self, folder: str) -> None:
+        """Remove a folder with all in it, if it is there."""
+
+    def sync(self, folder: str) -> None:
+        """Make durable the names that others have created in a folder."""
+
+    def sweep(self) -> None:
+        """Remove the drafts that killed writers left."""
+
+    def check(self) -> None:
+        """Raise `ConfigError` if `create` could overwrite a file."""
+
+
+def open_store(place: str | Path) -> Store:
+    """Of a folder or a URL. Nothing is read or written yet."""
+    return BucketStore(normalised(str(place))) if is_url(place) else LocalStore(Path(place).absolute())
+
+
 @dataclass(frozen=True, slots=True)
-class Store:
-    """A local folder. Reading a name that does not exist raises `FileNotFoundError`."""
+class LocalStore:
+    """A `Store` in a folder."""
 
     remote: ClassVar[bool] = False
-    tick: ClassVar[float] = 0.02  # seconds between looks at something that is awaited
+    tick: ClassVar[float] = 0.02
 
     root: Path
 
     def create(self, name: str, chunks: Iterable[Chunk]) -> bool:
-        """Durably create `name`, whole. False if it exists."""
         path = self.root / name
         with self._draft(chunks, durable=True) as draft, self._explained():
             _make_folder(path.parent)
@@ -41,6 +90,9 @@ class Store:
             _sync(path.parent)  # or a power cut could lose the name of what we go on to acknowledge
         return True
 
+    def upload(self, name: str, chunks: Iterable[Chunk]) -> None:
+        self.create(name, chunks)
+
     def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
         path = self.root / name
         with self._draft([data], durable) as draft, self._explained():
@@ -50,7 +102,6 @@ class Store:
                 _sync(path.parent)
 
     def read(self, name: str, start: int = 0, length: int = -1) -> bytes:
-        """A negative `start` counts from the end. The result is short if the file is."""
         with self._explained(), open(self.root / name, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             start = min(start, size) if start >= 0 else max(0, size + start)
@@ -60,33 +111,33 @@ class Store:
     def exists(self, name: str) -> bool:
         return os.path.exists(f"{self.root}/{name}")
 
-    def names(self, folder: str) -> list[str]:
+    def names(self, folder: str, after: str = "") -> list[str]:
         try:
             with self._explained():
-                return sorted(os.listdir(self.root / folder))
+                names = sorted(os.listdir(self.root / folder))
         except FileNotFoundError:
             return []
+        return [name for name in names if name > after] if after else names
 
     def delete(self, name: str) -> None:
-        """Remove a file, or a folder with all in it, if it is there."""
-        path = self.root / name
         with suppress(FileNotFoundError), self._explained():
-            if path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                path.unlink()
+            (self.root / name).unlink()
+
+    def delete_folder(self, folder: str) -> None:
+        shutil.rmtree(self.root / folder, ignore_errors=True)
 
     def sync(self, folder: str) -> None:
-        """Make durable the names that others have created in a folder."""
         with suppress(FileNotFoundError), self._explained():
             _sync(self.root / folder)
 
     def sweep(self) -> None:
-        """Remove the drafts that killed writers left."""
         for name in self.names(_TEMPORARY):
             with suppress(FileNotFoundError):
                 if (self.root / _TEMPORARY / name).stat().st_mtime < time.time() - _ABANDONED_AFTER:
                     self.delete(f"{_TEMPORARY}/{name}")
+
+    def check(self) -> None:
+        """A hard link never overwrites, and `create` fails where there are none."""
 
     @contextmanager
     def _draft(self, chunks: Iterable[Chunk], durable: bool) -> Iterator[Path]:
@@ -112,11 +163,11 @@ class Store:
             raise
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise TailraceError(
+                raise JournalFailure(
                     f"The disk that holds the journal {self.root} is full",
                     "Free some space and start again; nothing was lost.",
                 ) from None
-            raise TailraceError(
+            raise JournalFailure(
                 f"Cannot use the journal {self.root}: {error.strerror or error}",
                 "It must be a writable folder on a file system that has hard links.",
             ) from None

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.buckets import prefetched
 from tailrace.journal import codec
+from tailrace.journal.recent import Recent
 from tailrace.journal.records import Blob, Footer, Piece, State, skipped
 from tailrace.journal.root import Journal
-from tailrace.journal.segment import from_ipc, read_blob, read_footer
+from tailrace.journal.segment import footer_bytes, from_ipc, read_blob, read_footer
 from tailrace.model.changes import TRANSACTIONS, Op, as_changes, batch_schema
 from tailrace.model.errors import TailraceError
 from tailrace.model.schema import TableId
+
+_FOOTERS_AT_ONCE = 64
+_BLOBS_AT_ONCE = 8
+_KEPT_HEADS = 4096
+_FOOTERS = Recent(4 << 20)
+_HEADS: dict[Track, int] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,30 +54,56 @@ class Track:
         return max(self._numbers("floor"), default=1)
 
     def head(self, known: int | None = None) -> int:
-        """The last segment. Given one `known` to exist, this probes for later ones rather than lists all."""
+        """The last segment. Given one `known` to exist, this looks for later ones rather than lists all."""
+        if self.journal.store.remote:
+            return self._remote_head(known)
         if known is None or known + 1 < self.floor():
             return max(self._numbers("segments"), default=0)
         while self.journal.store.exists(self.segment(known + 1)):
             known += 1
         return known
 
+    def _remote_head(self, known: int | None) -> int:
+        if known is not None:
+            head = max(self._numbers("segments", known), default=known)
+        else:
+            # Only a hint, so the listing starts with that segment, and starts again if it finds nothing.
+            hint = _HEADS.get(self) or max(self._numbers("checkpoints"), default=0)
+            found = self._numbers("segments", hint - 1) if hint else []
+            head = max(found or self._numbers("segments"), default=0)
+        if len(_HEADS) >= _KEPT_HEADS:
+            _HEADS.clear()
+        _HEADS[self] = head
+        return head
+
     def footers(self, after: int, through: int) -> Iterator[Footer]:
         store = self.journal.store
-        for sequence in range(after + 1, through + 1):
-            name = self.segment(sequence)
-            try:
-                footer = read_footer(store, name)
-            except FileNotFoundError:
-                footer = None
-            # Only a floor read afterwards proves that the name had not been freed.
-            if sequence < self.floor():
+        step = _FOOTERS_AT_ONCE if store.remote else 1
+        for first in range(after + 1, through + 1, step):
+            names = [self.segment(n) for n in range(first, min(first + step, through + 1))]
+            found = list(prefetched(self._footer, names)) if store.remote else [self._footer(names[0])]
+            # Only a floor read afterwards proves that the names had not been freed.
+            if first < self.floor():
                 raise TailraceError(
-                    f"Segment {sequence} of {self.name} is no longer in the journal",
+                    f"Segment {first} of {self.name} is no longer in the journal",
                     "Read from a later offset.",
                 )
-            if footer is None or footer.sequence != sequence:
-                raise codec.damaged(store, name, "it is another segment" if footer else "it is missing")
-            yield footer
+            for sequence, (name, encoded) in enumerate(zip(names, found, strict=True), first):
+                if encoded is None:
+                    raise codec.damaged(store, name, "it is missing")
+                footer = codec.parse(Footer, encoded, store, name)
+                if footer.sequence != sequence:
+                    raise codec.damaged(store, name, "it is another segment")
+                if store.remote:
+                    _FOOTERS.put((self.journal, name), encoded)
+                yield footer
+
+    def _footer(self, name: str) -> bytes | None:
+        store = self.journal.store
+        try:
+            return (store.remote and _FOOTERS.get((self.journal, name))) or footer_bytes(store, name)
+        except FileNotFoundError:
+            return None
 
     def state(self, at: int | None = None) -> State:
         """The state after segment `at`, by default the last, from the nearest checkpoint."""
@@ -99,6 +134,12 @@ class Track:
     def read(self, blob: Blob, fields: Sequence[str] | None = None) -> pa.Table:
         return from_ipc(read_blob(self.journal.store, blob), fields)
 
+    def blobs(self, blobs: Iterable[Blob]) -> Iterator[bytes]:
+        """Each blob's bytes, in order. From an object store, the next few are read meanwhile."""
+        store = self.journal.store
+        read = partial(read_blob, store)
+        return prefetched(read, blobs, _BLOBS_AT_ONCE) if store.remote else map(read, blobs)
+
     def transactions(self, blob: Blob | None) -> pa.Table:
         """A group's transactions. Rows that were read from the table have one, with no id and no time."""
         return pa.Table.from_pylist([{}], TRANSACTIONS) if blob is None else self.read(blob)
@@ -114,8 +155,9 @@ class Track:
             changes = as_changes(nothing, schema, Op.TRUNCATE)
         return changes if fields is None else changes.select(fields)
 
-    def _numbers(self, folder: str) -> list[int]:
-        stems = (name.partition(".")[0] for name in self.journal.store.names(self.path(folder)))
+    def _numbers(self, folder: str, after: int = 0) -> list[int]:
+        names = self.journal.store.names(self.path(folder), f"{after:020d}.seg" if after else "")
+        stems = (name.partition(".")[0] for name in names)
         return [int(stem) for stem in stems if stem.isdecimal()]
 
 

@@ -27,3 +27,7 @@ class Damaged(TailraceError):
 
 class Fenced(TailraceError):
     """Another writer has taken over; this one must stop."""
+
+
+class JournalFailure(TailraceError):
+    """The journal cannot be written, so no partition can go on."""

@@ -51,7 +51,7 @@ class _Query:
         options = {"sink": self._spec.name, "tracks": names, "parallelism": self._spark.parallelism}
         options["policy"] = asdict(self._spec.policy)
         checkpoints = f"spark/checkpoints/{self._spec.name}"
-        self._journal.store.delete(checkpoints)
+        self._journal.store.delete_folder(checkpoints)
         query = None
         try:
             query = (

@@ -17,7 +17,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from tailrace.config import SparkSpec
-from tailrace.journal.store import Store
+from tailrace.journal.store import open_store
 from tailrace.model.errors import TailraceError
 from tailrace.model.spec import Secret
 from tailrace.sandbox.java import ensure_java
@@ -92,7 +92,7 @@ def _local_python(folder: Path) -> str:
     path = shlex.quote(os.environ.get("PYTHONPATH", ""))
     script = f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.quote(sys.executable)} "$@"\n'.encode()
     name = f"python-{zlib.crc32(script):08x}"
-    Store(folder).create(name, [script])
+    open_store(folder).create(name, [script])
     with suppress(OSError):
         (folder / name).chmod(0o755)
     return str(folder / name) if os.access(folder / name, os.X_OK) else sys.executable

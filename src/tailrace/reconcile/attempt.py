@@ -102,7 +102,7 @@ class Attempt:
                     pieces.append(body.add_piece(self.table, schema, batch))
                     yield from body.take()
 
-        self.track.journal.store.create(body.file, chunks())
+        self.track.journal.store.upload(body.file, chunks())
         return tuple(pieces)
 
     def new_file(self) -> Body:
@@ -160,6 +160,9 @@ def _outline(track: Track, name: str) -> Outline | None:
 def _remove(track: Track, name: str, keep: set[str]) -> None:
     store, folder = track.journal.store, track.path(f"files/{name}")
     files = {f"{folder}/{file}" for file in store.names(folder)}
-    for path in files - keep if files & keep else [folder]:
-        store.delete(path)
-    store.delete(track.path(f"work/{name}"))
+    if files & keep:
+        for path in files - keep:
+            store.delete(path)
+    else:
+        store.delete_folder(folder)
+    store.delete_folder(track.path(f"work/{name}"))
