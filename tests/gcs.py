@@ -121,7 +121,8 @@ def _listing(objects, query):
                 found[f"{prefix}{folder}/"] = _xml("CommonPrefixes", Prefix=f"{prefix}{folder}/")
             else:
                 when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(stored.time))
-                found[key] = _xml("Contents", Key=key, Size=len(stored.data), LastModified=when)
+                tag = _headers(stored)["ETag"]
+                found[key] = _xml("Contents", Key=key, Size=len(stored.data), LastModified=when, ETag=tag)
     keys = sorted(key for key in found if key > query.get("continuation-token", ""))
     more = {"NextContinuationToken": keys[PAGE - 1]} if len(keys) > PAGE else {}
     return _xml("ListBucketResult", "".join(sorted(found[key] for key in keys[:PAGE])), **more)

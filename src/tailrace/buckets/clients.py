@@ -67,11 +67,11 @@ def _client(url: str, manner: Manner, variables: frozenset[tuple[str, str]]) -> 
         "retry_timeout": timedelta(seconds=failures.PATIENCE),
         "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=3), "base": 2},
     }
+    kind: Any = {"AWS": store.S3Store, "GOOGLE": store.GCSStore, "AZURE": store.AzureStore}[cloud]
+    bucket, _, account = host.partition("@")
+    config = {"account_name": account.partition(".")[0]} if account else None
     try:
-        if cloud == "AZURE" and "@" in host:
-            return store.AzureStore.from_url(f"abfss://{host}", client_options=options, retry_config=retries)
-        kind: Any = {"AWS": store.S3Store, "GOOGLE": store.GCSStore, "AZURE": store.AzureStore}[cloud]
-        return kind(host, client_options=options, retry_config=retries)
+        return kind(bucket, config=config, client_options=options, retry_config=retries)
     except Exception as error:
         reason = failures.scrubbed(error, given)
     raise ConfigError(f"Cannot set up a client for {url}: {reason}", f"Check the {cloud}_* variables.")

@@ -12,7 +12,7 @@ PATIENCE = 20.0  # seconds for which a passing failure is tried again
 
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 _PASSING = ("RequestTimeout", "InternalError", "SlowDown", "NoSuchUpload", "IncompleteBody")
-_CONNECTION = ("timed out", "timeout", "connection refused", "dns error", "certificate", "connection reset")
+_CONNECTION = ("timed out", "connection refused", "dns error", "certificate", "connection reset")
 
 
 def unconditional(url: str) -> ConfigError:
@@ -54,7 +54,8 @@ def translated(error: Exception, verb: str, url: str, variables: Mapping[str, st
         )
     if kind == "InvalidPathError" or isinstance(error, ValueError):
         return TailraceError(f"{cannot}: {scrubbed(error, variables)}", "Choose another name.")
-    reason = next((each for each in _CONNECTION if each in text.lower()), None) or scrubbed(error, variables)
+    lowered = text.lower().replace("timedout", "timed out")
+    reason = next((each for each in _CONNECTION if each in lowered), None) or scrubbed(error, variables)
     return Unavailable(
         f"{cannot}: {reason}", f"{check} for credentials and endpoint, and that the store is up."
     )

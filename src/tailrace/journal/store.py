@@ -28,6 +28,8 @@ class Store(Protocol):
     remote: ClassVar[bool]
     tick: ClassVar[float]  # seconds between looks at something that is awaited
 
+    def __hash__(self) -> int: ...
+
     @property
     def root(self) -> Path | str:
         """The folder, or the URL."""

@@ -1,4 +1,4 @@
-"""A lake in a temporary folder, of one of three kinds."""
+"""A lake in a temporary folder or a bucket, of one of three kinds."""
 
 import sys
 from pathlib import Path
@@ -17,6 +17,12 @@ class Lake:
         self.kind, self.root, self.options = kind, Path(folder) / "lake", options
         if kind == "catalog":
             self.options["iceberg_catalog"] = {"type": "sql", "uri": f"sqlite:///{folder}/catalog.db"}
+
+    @classmethod
+    def at(cls, kind, bucket, **options):
+        lake = cls(kind, "", **options)
+        lake.root = f"{bucket}/my lake"
+        return lake
 
     def sink(self, owner="a" * 32, name="lake"):
         scheme, sink = ("delta", DeltaSink) if self.kind == "delta" else ("iceberg", IcebergSink)

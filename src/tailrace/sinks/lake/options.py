@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from tailrace import buckets
+from tailrace.buckets.urls import CLOUDS
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import Secret, SinkSpec
 from tailrace.sinks.lake.clock import DAY, HOUR, MINUTE
@@ -20,7 +22,7 @@ _LONGEST_NAME = 120
 
 @dataclass(frozen=True)
 class Options:
-    root: str  # with a catalog it may be a URL, or empty to let the catalog choose
+    root: str  # a folder or a URL. With a catalog it may be empty, to let the catalog choose
     history: int  # milliseconds
     copy_on_write: bool
     catalog: tuple[tuple[str, str | Secret], ...] | None
@@ -33,6 +35,11 @@ class Options:
                 close = get_close_matches(str(name), known, 1, 0.5)
                 remedy = f"Did you mean {close[0]!r}?" if close else f"Its options are {', '.join(known)}."
                 raise ConfigError(f"The {scheme} sink {spec.name!r} has no option {name!r}", remedy)
+        if spec.password:  # the configuration has taken it out of the URL
+            raise ConfigError(
+                f"The URL of the {scheme} sink {spec.name!r} cannot have a password",
+                "Give credentials in the store's environment variables, such as AWS_SECRET_ACCESS_KEY.",
+            )
         catalog = _catalog(spec.options["iceberg_catalog"]) if "iceberg_catalog" in spec.options else None
         return cls(
             root=_root(spec.url, scheme, catalog is not None),
@@ -49,12 +56,14 @@ def _root(url: str, scheme: str, has_catalog: bool) -> str:
         raise ConfigError(f"A {scheme} sink's URL must start with '{scheme}:'", example)
     path = re.sub(r"^(file:)?/+(?=/)", "", path) if re.match(r"(file:)?///", path) else path
     if remote := re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", path):
-        if has_catalog:
+        if has_catalog and remote[1].lower() not in CLOUDS:
             return path.rstrip("/")
-        other = ", or name a catalog with iceberg_catalog" if scheme == "iceberg" else ""
-        raise ConfigError(
-            f"The {scheme} sink cannot write to {remote[1]}:// locations", f"Use a local folder{other}."
-        )
+        path = buckets.normalised(path)
+        if "%" in path and not has_catalog:
+            raise ConfigError(
+                f"A lake's readers disagree on what the '%' in {path} means", "Choose another path."
+            )
+        return path
     if not path and has_catalog:
         return ""
     if not path.startswith("/") or path.startswith("//") or "\0" in path:

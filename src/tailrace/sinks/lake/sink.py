@@ -28,6 +28,7 @@ from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec
 from tailrace.sinks.lake import merge, probe
 from tailrace.sinks.lake.merge import Outcome, Part
+from tailrace.sinks.lake.objects import OBJECTS
 from tailrace.sinks.lake.options import Options, folder_name
 from tailrace.sinks.lake.parquet import FILE_BYTES, GROUP_ROWS, read_rows, write_files
 from tailrace.sinks.lake.store import LOCAL, is_local, local
@@ -55,7 +56,7 @@ class LakeSink(ABC):
 
     def check(self) -> Sequence[Finding]:
         if not is_local(self._options.root):
-            return []
+            return self._check_bucket()
         folder = local(self._options.root)
         while not os.path.lexists(folder):
             folder = os.path.dirname(folder)
@@ -66,6 +67,16 @@ class LakeSink(ABC):
         except TailraceError as error:
             reason = error.cause.rpartition(": ")[2]
             return [Finding(f"Cannot write in {folder}: {reason}", error.remedy or "Choose another folder.")]
+        return []
+
+    def _check_bucket(self) -> Sequence[Finding]:
+        if self._options.catalog is None:  # or the catalog decides races, and has its own credentials
+            try:
+                OBJECTS.require_conditional_writes(
+                    f"{self._options.root}/.tailrace-check-{os.urandom(8).hex()}"
+                )
+            except TailraceError as error:
+                return [Finding(error.cause, error.remedy)]
         return []
 
     def stage(self, batch: TableBatch, changes: Iterable[pa.Table], distinct: bool) -> Part | None:

@@ -1,4 +1,4 @@
-"""All file I/O of the lake sinks. Paths are text, spelt as the table's metadata spells them."""
+"""The lake sinks' file I/O, and its local form. Paths are text, spelt as the table's metadata spells them."""
 
 from __future__ import annotations
 

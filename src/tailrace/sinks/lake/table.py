@@ -15,7 +15,8 @@ from pyroaring import BitMap64
 
 from tailrace.model.errors import TailraceError
 from tailrace.model.schema import Column, Schema
-from tailrace.sinks.lake.store import LOCAL, Store
+from tailrace.sinks.lake.objects import store_of
+from tailrace.sinks.lake.store import Store
 
 FIELD_ID = b"PARQUET:field_id"
 REWRITE = "Delete the table, and Tailrace writes it again."
@@ -127,7 +128,7 @@ class Version(ABC):
 
     @property
     def store(self) -> Store:
-        return LOCAL
+        return store_of(self.root)
 
     @property
     @abstractmethod

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,8 +19,9 @@ import pyarrow.parquet as pq
 
 from tailrace.model.errors import Damaged
 from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.objects import ObjectStore, store_of
 from tailrace.sinks.lake.parquet import opened
-from tailrace.sinks.lake.store import LOCAL, Missing, read
+from tailrace.sinks.lake.store import Missing, read
 from tailrace.sinks.lake.table import REWRITE
 
 Action = dict[str, Any]
@@ -118,30 +119,42 @@ _STATES: Cache[State] = Cache(200_000)  # in files
 class Log:
     def __init__(self, root: str) -> None:
         self.folder = f"{root}/_delta_log"
+        self.store = store_of(root)
 
     def path(self, version: int) -> str:
         return f"{self.folder}/{version:020d}.json"
 
     def actions(self, version: int) -> list[Action]:
         try:
-            return [json.loads(line) for line in read(LOCAL, self.path(version)).splitlines() if line.strip()]
+            return [
+                json.loads(line) for line in read(self.store, self.path(version)).splitlines() if line.strip()
+            ]
         except ValueError:
             raise Damaged(f"{self.path(version)} is not valid JSON", REWRITE) from None
 
     def load(self) -> State:
-        if known := _STATES.get(self.folder):
-            state = self._follow(known)
-            if (
-                LOCAL.stamp(self.path(known.version)) == known.stamp
-                and self.last_checkpoint() <= state.version
-            ):
-                return state if state is known else _STATES.put(self.folder, state, len(state.adds))
+        if (known := _STATES.get(self.folder)) and (state := self._since(known)):
+            return state if state is known else _STATES.put(self.folder, state, len(state.adds))
         state = self.replay()
         return _STATES.put(self.folder, state, len(state.adds)) if state.stamp else state
 
-    def _follow(self, known: State, last: int | None = None) -> State:
+    def _since(self, known: State) -> State | None:
+        """The newest state, or None if the log no longer leads there from `known`."""
+        if isinstance(self.store, ObjectStore):  # one listing answers all three questions below
+            listed = self.store.stamps(self.folder, after=f"{known.version:020d}")
+            state, stamp = self._follow(known, listed.get), listed.get(self.path(known.version))
+            numbers = (path.removeprefix(f"{self.folder}/")[:20] for path in listed)
+            newest = max((int(number) for number in numbers if number.isdecimal()), default=-1)
+        else:
+            state = self._follow(known, self.store.stamp)
+            stamp, newest = self.store.stamp(self.path(known.version)), self.last_checkpoint()
+        return state if stamp == known.stamp and newest <= state.version else None
+
+    def _follow(
+        self, known: State, stamp_of: Callable[[str], Hashable | None], last: int | None = None
+    ) -> State:
         state = known
-        while state.version != last and (stamp := LOCAL.stamp(self.path(state.version + 1))):
+        while state.version != last and (stamp := stamp_of(self.path(state.version + 1))):
             if state is known:
                 state = replace(
                     known, transactions={**known.transactions}, domains={**known.domains}, adds={**known.adds}
@@ -152,19 +165,22 @@ class Log:
 
     def replay(self, last: int | None = None, removes: bool = False) -> State:
         """From a listing, which passes over whatever a frozen writer has re-created below the checkpoint."""
-        names = LOCAL.names(self.folder)
+        names = self.store.names(self.folder)
         state = State(removes=[] if removes else None)
         checkpoints = {v: parts for v, parts in self.checkpoints(names).items() if last is None or v <= last}
         if checkpoints:
             state.version = max(checkpoints)
-            state.stamp = LOCAL.stamp(self.path(state.version))
+            state.stamp = self.store.stamp(self.path(state.version))
             for name in checkpoints[state.version]:
                 state.apply(_read_checkpoint(f"{self.folder}/{name}", removes))
             state.written = self.time_of(state.version) or 0
-        state = self._follow(state, last)
+        stamp_of: Callable[[str], Hashable | None] = self.store.stamp
+        if isinstance(self.store, ObjectStore):
+            stamp_of = self.store.stamps(self.folder, after=f"{max(state.version, 0):020d}").get
+        state = self._follow(state, stamp_of, last)
         newest = max((int(name[:20]) for name in names if re.fullmatch(r"\d{20}\.json", name)), default=-1)
         if state.version < (newest if last is None else last):
-            if set(names) - set(LOCAL.names(self.folder)):  # a clean-up overtook us
+            if set(names) - set(self.store.names(self.folder)):  # a clean-up overtook us
                 raise Missing(self.path(state.version + 1))
             raise Damaged(f"The log in {self.folder} lacks version {state.version + 1}", REWRITE)
         return state
@@ -180,7 +196,7 @@ class Log:
 
     def last_checkpoint(self) -> int:
         try:
-            return int(json.loads(read(LOCAL, f"{self.folder}/_last_checkpoint"))["version"])
+            return int(json.loads(read(self.store, f"{self.folder}/_last_checkpoint"))["version"])
         except (Missing, ValueError, KeyError):  # it is only a hint
             return -1
 
@@ -206,14 +222,14 @@ class Log:
         pq.write_table(
             pa.Table.from_pylist(rows, _ACTIONS), buffer, data_page_version="1.0", store_schema=False
         )
-        LOCAL.publish(f"{self.folder}/{state.version:020d}.checkpoint.parquet", buffer.getvalue())
+        self.store.publish(f"{self.folder}/{state.version:020d}.checkpoint.parquet", buffer.getvalue())
         if self.last_checkpoint() < state.version:
             hint = {"version": state.version, "size": len(rows)}
-            LOCAL.replace(f"{self.folder}/_last_checkpoint", json.dumps(hint).encode())
+            self.store.replace(f"{self.folder}/_last_checkpoint", json.dumps(hint).encode())
 
 
 def _read_checkpoint(path: str, removes: bool) -> Iterator[Action]:
-    with opened(LOCAL, path) as file:
+    with opened(store_of(path), path) as file:
         wanted = [
             index
             for index, (kind, name, *_) in enumerate(file.reader.column_paths)

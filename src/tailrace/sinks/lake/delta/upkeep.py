@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from tailrace.sinks.lake import clock
 from tailrace.sinks.lake.delta.log import Action, Log, State
 from tailrace.sinks.lake.delta.vectors import file_of
-from tailrace.sinks.lake.store import LOCAL, name_of
+from tailrace.sinks.lake.store import name_of
 
 CHECKPOINT_EVERY = 50
 MAX_VERSIONS = 10_080  # a week of one a minute
@@ -44,7 +44,7 @@ def checkpoint(log: Log, version: int, history: int) -> None:
 def expire(log: Log, root: str, version: int, history: int) -> set[str]:
     horizon = _horizon(log, version, history)
     state = log.replay(version, removes=True)
-    names = LOCAL.names(log.folder)
+    names = log.store.names(log.folder)
     oldest = 0  # the newest checkpoint from which all versions after the horizon can be built
     for candidate in sorted(log.checkpoints(names)):
         if candidate > version or (log.time_of(candidate) or 0) > horizon:
@@ -52,7 +52,7 @@ def expire(log: Log, root: str, version: int, history: int) -> set[str]:
         oldest = candidate
     for name in sorted(names):  # oldest first, which `Log.load` relies on
         if name[:20].isdigit() and int(name[:20]) < oldest:
-            LOCAL.delete(f"{log.folder}/{name}")
+            log.store.delete(f"{log.folder}/{name}")
     reached = set()
     for action in (*state.adds.values(), *_tombstones(state, horizon)):
         reached.add(name_of(unquote(action["path"])))

@@ -11,14 +11,17 @@ from urllib.parse import unquote
 from pyroaring import BitMap64
 
 from tailrace.model.errors import Damaged
+from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.delta.log import Action
-from tailrace.sinks.lake.store import LOCAL, write
+from tailrace.sinks.lake.objects import store_of
+from tailrace.sinks.lake.store import is_local, read, write
 from tailrace.sinks.lake.table import REWRITE, Deletion, Marked
 
 _MAGIC = struct.pack("<I", 1681511377)
 _Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
 _DIGITS = {character: value for value, character in enumerate(_Z85)}
 _POWERS = [85**power for power in (4, 3, 2, 1, 0)]
+_FILES: Cache[bytes] = Cache(64 << 20)
 
 
 def z85_encode(data: bytes) -> str:
@@ -46,13 +49,24 @@ def read_vector(root: str, vector: Action) -> BitMap64:
     if path is None:
         data, intact = z85_decode(vector["pathOrInlineDv"])[:size], True
     else:
-        with LOCAL.open(path) as stream:
-            framed = stream.read_at(size + 8, vector.get("offset", 1))
+        framed = _read_range(path, vector.get("offset", 1), size + 8)
         data = framed[4:-4]
         intact = framed == _frame(data) and len(data) == size
     if not intact or not data.startswith(_MAGIC):
         raise Damaged(f"A deletion vector in {path or root} is damaged", REWRITE)
     return BitMap64.deserialize(data[4:])
+
+
+def _read_range(path: str, start: int, length: int) -> bytes:
+    store = store_of(path)
+    if is_local(path):
+        with store.open(path) as stream:
+            return bytes(stream.read_at(length, start))
+    # One file holds the vectors of many data files, and each would cost a request.
+    if (content := _FILES.get(path)) is None:
+        content = read(store, path)
+        _FILES.put(path, content, len(content))
+    return content[start : start + length]
 
 
 def write_vectors(root: str, deletions: Sequence[Deletion]) -> dict[str, Marked]:
@@ -68,7 +82,7 @@ def write_vectors(root: str, deletions: Sequence[Deletion]) -> dict[str, Marked]
         note = {**place, "offset": len(content), "sizeInBytes": len(data), "cardinality": len(deletion.dead)}
         marked[deletion.file.path] = Marked(path, note)
         content += _frame(data)
-    write(LOCAL, path, bytes(content))
+    write(store_of(path), path, bytes(content))
     return marked
 
 

@@ -24,8 +24,9 @@ from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.delta import protocol, stats, upkeep, vectors
 from tailrace.sinks.lake.delta.columns import Columns, needs_ntz
 from tailrace.sinks.lake.delta.log import Action, Log, State
+from tailrace.sinks.lake.objects import store_of
 from tailrace.sinks.lake.parquet import opened
-from tailrace.sinks.lake.store import LOCAL, Missing, name_of
+from tailrace.sinks.lake.store import Missing, name_of
 from tailrace.sinks.lake.sweep import is_ours
 from tailrace.sinks.lake.table import (
     Change,
@@ -96,8 +97,10 @@ class DeltaVersion(Version):
 
     def check(self) -> None:
         if self.id is None:
-            names = LOCAL.names(self.root)
-            if not LOCAL.stamp(self._log.path(0)):  # or a rival has just made it, and our commit will lose
+            names = self._log.store.names(self.root)
+            if not self._log.store.stamp(
+                self._log.path(0)
+            ):  # or a rival has just made it, and our commit will lose
                 check_vacant(
                     self.root, [name for name in names if name != "_delta_log" and not is_ours(name)]
                 )
@@ -158,7 +161,7 @@ class DeltaVersion(Version):
             *self._file_actions(change, now),
         ]
         text = "".join(json.dumps(action, separators=(",", ":")) + "\n" for action in actions)
-        LOCAL.publish(self._log.path(version), text.encode())
+        self._log.store.publish(self._log.path(version), text.encode())
 
     def _definition(self, change: Change, now: int) -> Iterator[Action]:
         """The protocol and the metadata, if they change."""
@@ -235,6 +238,6 @@ def _rows(path: str, add: Action) -> int:
         return int(match[1])
     rows = stats.parse(add.get("stats")).get("numRecords", _FOOTER_ROWS.get(path))
     if rows is None:  # statistics are optional
-        with opened(LOCAL, path) as file:
+        with opened(store_of(path), path) as file:
             rows = _FOOTER_ROWS.put(path, file.metadata.num_rows, 1)
     return int(rows)

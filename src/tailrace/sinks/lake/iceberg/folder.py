@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import takewhile
 
 from pydantic import ValidationError as InvalidJson
 from pyiceberg.exceptions import ValidationError
@@ -21,7 +21,8 @@ from pyiceberg.table.update import TableRequirement, TableUpdate, update_table_m
 from tailrace.model.errors import Damaged, TailraceError
 from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.iceberg.version import IcebergVersion
-from tailrace.sinks.lake.store import LOCAL, Missing, local, read
+from tailrace.sinks.lake.objects import ObjectStore, store_of
+from tailrace.sinks.lake.store import LocalStore, Missing, is_local, local, read
 from tailrace.sinks.lake.sweep import is_ours
 from tailrace.sinks.lake.table import REWRITE, check_vacant
 
@@ -33,6 +34,10 @@ _NEWEST: Cache[tuple[int, Hashable, TableMetadata]] = Cache(16 << 20)  # in byte
 class FolderTable:
     root: str
 
+    @property
+    def store(self) -> LocalStore | ObjectStore:
+        return store_of(self.root)
+
     def path(self, number: int) -> str:
         return f"{self.root}/metadata/v{number}.metadata.json"
 
@@ -42,21 +47,21 @@ class FolderTable:
 
     def hint(self) -> int:
         try:
-            return int(read(LOCAL, self.hint_path))
+            return int(read(self.store, self.hint_path))
         except (Missing, ValueError):
             return 0
 
     def load(self) -> FolderVersion:
         number, stamp, metadata = _NEWEST.get(self.root) or (0, None, None)
         newest = number
-        while number and LOCAL.stamp(self.path(newest + 1)):
+        while number and self.store.stamp(self.path(newest + 1)):
             newest += 1
-        if not number or LOCAL.stamp(self.path(number)) != stamp or self.hint() > newest:
+        if not number or self.store.stamp(self.path(number)) != stamp or self.hint() > newest:
             newest, metadata = self.newest_listed(), None
         if not newest:
             return FolderVersion(self, 0, None, None)
         if metadata is None or newest != number:
-            stamp, text = LOCAL.stamp(self.path(newest)), read(LOCAL, self.path(newest))
+            stamp, text = self.store.stamp(self.path(newest)), read(self.store, self.path(newest))
             try:
                 metadata = TableMetadataUtil.parse_raw(text.decode())
             except (ValidationError, InvalidJson, ValueError):
@@ -65,7 +70,7 @@ class FolderTable:
         return FolderVersion(self, newest, stamp, metadata)
 
     def newest_listed(self) -> int:
-        names = LOCAL.names(f"{self.root}/metadata")
+        names = self.store.names(f"{self.root}/metadata")
         matches = (re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?", name) for name in names)
         number, zipped = max(((int(m[1]), any(m.groups()[1:])) for m in matches if m), default=(0, False))
         if zipped:
@@ -89,8 +94,10 @@ class FolderVersion(IcebergVersion):
 
     def check(self) -> None:
         if self._metadata is None:
-            names = {*LOCAL.names(self.root)} - {"data", "metadata"}
-            names.update(LOCAL.names(f"{self.root}/data"), LOCAL.names(f"{self.root}/metadata"))
+            names = {*self._table.store.names(self.root)} - {"data", "metadata"}
+            names.update(
+                self._table.store.names(f"{self.root}/data"), self._table.store.names(f"{self.root}/metadata")
+            )
             strangers = [name for name in names if not is_ours(name) or name.endswith(".json")]
             if not self._table.newest_listed():  # or a rival has just made it, and our commit will lose
                 check_vacant(self.root, strangers)
@@ -111,22 +118,23 @@ class FolderVersion(IcebergVersion):
         )
         new = _without_gaps(new)
         text = new.model_dump_json().encode()
-        if not LOCAL.publish(table.path(number), text):
+        if not table.store.publish(table.path(number), text):
             return
-        stamp = LOCAL.stamp(table.path(number))
-        if previous and LOCAL.stamp(previous) == self._stamp:
+        stamp = table.store.stamp(table.path(number))
+        if previous and table.store.stamp(previous) == self._stamp:
             _NEWEST.put(self.root, (number, stamp, new), len(text))
         elif table.newest_listed() >= number + KEPT_VERSIONS:  # we were frozen, and upkeep had freed the name
-            LOCAL.delete(table.path(number))
+            table.store.delete(table.path(number))
 
     def tidy(self, history: int) -> None:
-        table = self._table
+        table, newest = self._table, self._number
         # DuckDB trusts the hint. Look again after writing it, in case we have put back an older number.
-        while (newest := table.load()._number) and table.hint() != newest:
-            LOCAL.replace(table.hint_path, str(newest).encode())
-        old: Iterable[int] = count(self._number - KEPT_VERSIONS, -1)
-        for number in reversed([*takewhile(lambda number: LOCAL.stamp(table.path(number)), old)]):
-            LOCAL.delete(table.path(number))
+        while newest and table.hint() != newest:
+            table.store.replace(table.hint_path, str(newest).encode())
+            newest = table.load()._number
+        old = range(self._number - KEPT_VERSIONS, 0, -1)
+        for number in reversed([*takewhile(lambda number: table.store.stamp(table.path(number)), old)]):
+            table.store.delete(table.path(number))
 
 
 def _without_gaps(metadata: TableMetadata) -> TableMetadata:
@@ -140,4 +148,4 @@ def _without_gaps(metadata: TableMetadata) -> TableMetadata:
 
 
 def _same(one: str, other: str) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+    return is_local(one) and os.path.realpath(one) == os.path.realpath(other)
