@@ -27,6 +27,7 @@ class Row:
     peer: Row | None = None  # the ratio is this row's rate over the peer's
     least_ratio: float | None = None
     most_memory: int | None = None  # bytes
+    most_seconds: float | None = None
 
     @property
     def rate(self) -> float:
@@ -40,6 +41,8 @@ class Row:
         targets = {}
         if self.least_ratio is not None:
             targets[f"{self.least_ratio:g}x"] = self.ratio is not None and self.ratio >= self.least_ratio
+        if self.most_seconds is not None:
+            targets[f"under {self.most_seconds:g} s"] = self.usage.seconds < self.most_seconds
         if self.most_memory is not None:
             targets[f"under {self.most_memory // MB} MB"] = self.usage.peak < self.most_memory
         return targets
