@@ -14,6 +14,7 @@ from tailrace.model.schema import TableId
 
 FORMAT = 1
 NUMBERS_PER_IMAGE = 2  # the second is room for a tombstone
+_OPENING = 20  # opening a segment costs about as much as parsing so many states of tables
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,8 +133,11 @@ class State:
     position: Position | None = None
     tables: dict[TableId, TableState] = field(default_factory=dict)
     prepared: dict[str, tuple[Group, ...]] = field(default_factory=dict)
+    # The work of parsing the footers since the last checkpoint, in tables' states. It is not stored.
+    replay: int = field(default=0, compare=False)
 
     def apply(self, footer: Footer) -> None:
+        self.replay += _OPENING + len(footer.tables) + sum(len(group.pieces) for group in footer.groups)
         self.sequence, self.time, self.position = footer.sequence, footer.time, footer.position
         self.tables.update((state.table, state) for state in footer.tables)
         for name in footer.settled:

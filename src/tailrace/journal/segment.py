@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.journal import codec
+from tailrace.journal.footers import parse_footer
 from tailrace.journal.records import FORMAT, Blob, Footer, Piece
 from tailrace.journal.store import Chunk, Store
 from tailrace.model.errors import Damaged, TailraceError
@@ -102,7 +103,7 @@ def read_footer(store: Store, name: str) -> Footer:
         except (ValueError, KeyError, TypeError):
             raise codec.damaged(store, name, "its footer has no format version") from None
         check_format(store, version)
-    return codec.parse(Footer, encoded, store, name)
+    return parse_footer(encoded, store, name)
 
 
 def check_format(store: Store, version: object) -> None:

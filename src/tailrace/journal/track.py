@@ -76,6 +76,7 @@ class Track:
         state = State()
         if start := max((n for n in self._numbers("checkpoints") if n <= at), default=0):
             state.apply(read_footer(self.journal.store, self.checkpoint(start)))
+            state.replay = 0
         for footer in self.footers(start, at):
             state.apply(footer)
         return state

@@ -11,6 +11,7 @@ from tailrace.journal.track import Track
 from tailrace.model.errors import Fenced
 
 CHECKPOINT_EVERY = 500
+_LONG_REPLAY = 50_000  # see `State.replay`
 _TAKEOVER_TRIES = 200
 
 
@@ -44,6 +45,9 @@ class Writer:
         if not store.create(body.file, body.seal(footer)) or footer.sequence < self.track.floor():
             raise Fenced(f"Another instance has taken over the capture of {self.track.name}")
         self.state.apply(footer)
-        if footer.sequence % CHECKPOINT_EVERY == 0:
+        due = footer.sequence % CHECKPOINT_EVERY == 0 or self.state.replay >= _LONG_REPLAY
+        # A checkpoint costs as much as there are tables, so it waits until it saves a reader as much.
+        if due and self.state.replay >= len(self.state.tables):
+            self.state.replay = 0
             checkpoint = Body(self.track.checkpoint(footer.sequence))
             store.create(checkpoint.file, checkpoint.seal(self.state.as_footer(self.id)))
