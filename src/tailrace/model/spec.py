@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from typing import Any, Literal
 
 from tailrace.model.errors import ConfigError
@@ -43,8 +45,15 @@ class Selection:
 
 def matches(pattern: str, table: TableId) -> bool:
     """Whether a glob names the table. Leading parts of the name may be left out."""
-    names = [str(table), table.name, *([f"{table.schema}.{table.name}"] if table.schema else [])]
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+    if pattern == "*":
+        return True
+    names = [table.name, str(table), *([f"{table.schema}.{table.name}"] if table.schema else [])]
+    return pattern in names or any(map(_glob(pattern), names))
+
+
+@lru_cache(maxsize=4096)
+def _glob(pattern: str) -> Callable[[str], object]:
+    return re.compile(translate(pattern)).match
 
 
 @dataclass(frozen=True, slots=True)

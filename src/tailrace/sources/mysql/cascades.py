@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ ACTIONS = ("CASCADE", "SET NULL")
 @dataclass(frozen=True, slots=True)
 class Link:
     parent: TableId
-    columns: frozenset[str]  # the parent's, in lower case
+    columns: frozenset[str]  # the parent's, in lower case. May be left empty if no update cascades
     child: TableId
     on_delete: str
     on_update: str
@@ -32,16 +31,36 @@ class Link:
 
 class Cascades:
     def __init__(self) -> None:
-        self._links: dict[TableId, list[Link]] = {}
+        self._links: dict[TableId, dict[Link, None]] = {}  # by parent, in a steady order
+        self._of_child: dict[TableId, list[Link]] = {}
+        self._dropped: set[TableId] = set()
         self._hit: dict[TableId, str] = {}
         self._open: dict[TableId, str] = {}  # hit by a transaction that may not have ended
 
     def load(self, links: Iterable[Link]) -> None:
-        by_parent = defaultdict(list)
+        self._links, self._of_child, self._dropped = {}, {}, set()
+        self.reload((), links)
+
+    def reload(self, children: Iterable[TableId], links: Iterable[Link]) -> None:
+        """Put `links` in the place of those that `children` had."""
+        for child in children:
+            self._dropped.discard(child)
+            for link in self._of_child.pop(child, ()):
+                del self._links[link.parent][link]
+                if not self._links[link.parent]:
+                    del self._links[link.parent]
         for link in links:
-            if link.cascades:
-                by_parent[link.parent].append(link)
-        self._links = dict(by_parent)
+            if link.cascades and link not in self._links.get(link.parent, ()):
+                self._links.setdefault(link.parent, {})[link] = None
+                self._of_child.setdefault(link.child, []).append(link)
+
+    def drop(self, child: TableId) -> None:
+        """Its links last to the end of the step, whose earlier changes may have gone through them."""
+        if child in self._of_child:
+            self._dropped.add(child)
+
+    def children(self, parent: TableId) -> set[TableId]:
+        return {link.child for link in self._links.get(parent, ())}
 
     @property
     def parents(self) -> Iterable[TableId]:
@@ -62,6 +81,7 @@ class Cascades:
             for rows in event.rows if isinstance(event, Changes | Fragment) else ():
                 if rows.table in self._links:
                     self._examine(rows)
+        self.reload(list(self._dropped), ())
         hit, self._hit = self._hit, {}
         due = hit | self._open if moved else hit
         self._open = (hit if in_transaction else {}) | ({} if moved else self._open)

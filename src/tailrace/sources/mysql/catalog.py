@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import groupby
+from operator import attrgetter
+from sys import intern
 from typing import Any, NamedTuple
 
 from tailrace.model.errors import ConfigError
@@ -19,9 +22,13 @@ from tailrace.sources.mysql.types import UnknownLabel, UnknownType, make_column,
 
 SYSTEM = ("mysql", "sys", "information_schema", "performance_schema", "mysql_innodb_cluster_metadata")
 _STORED = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')"
+_BATCH = 100  # tables to a query
+_SHARED = 4096  # distinct definitions and schemas that equal tables share
 _ROW_END = ("period", "end")
 # MariaDB prints a default as SQL, and marks an expression in no other way.
 _CONSTANT = re.compile(r"-?[0-9.]+(e[-+]?[0-9]+)?|[bx]?'([^'\\]|''|\\.)*'", re.DOTALL)
+
+_Row = tuple[Any, ...]
 
 
 class _Entry(NamedTuple):
@@ -45,6 +52,17 @@ def qualified(table: TableId) -> str:
     return f"{quote(table.database)}.{quote(table.name)}"
 
 
+def folded(table: TableId) -> TableId:
+    return TableId(table.database.lower(), table.name.lower())
+
+
+def batches(tables: Iterable[TableId]) -> Iterator[list[TableId]]:
+    """Runs of one database, each small enough for a query."""
+    for _, run in groupby(tables, attrgetter("database")):
+        found = list(run)
+        yield from (found[start : start + _BATCH] for start in range(0, len(found), _BATCH))
+
+
 @dataclass(frozen=True, slots=True)
 class Definition:
     columns: tuple[Column, ...]
@@ -59,8 +77,13 @@ class Definition:
         return self.keys[0] if self.keys else ()
 
     def schema(self, previous: Schema | None) -> Schema:
-        earlier = tuple(c.name for c in previous.key_columns) if previous else ()
-        return Schema.of(self.columns, self.key(earlier), previous)
+        return _schema(self, previous)
+
+
+@lru_cache(_SHARED)
+def _schema(definition: Definition, previous: Schema | None) -> Schema:
+    earlier = tuple(c.name for c in previous.key_columns) if previous else ()
+    return Schema.of(definition.columns, definition.key(earlier), previous)
 
 
 class Catalog:
@@ -93,7 +116,7 @@ class Catalog:
 
     def passes_over(self, table: TableId) -> bool:
         """Whether it is left out only for its name, which is like an online schema change's."""
-        return self._matches(table) and is_shadow(table, self._selection)
+        return is_shadow(table, self._selection) and self._matches(table)
 
     def _matches(self, table: TableId) -> bool:
         return (
@@ -103,14 +126,26 @@ class Catalog:
         )
 
     def tables(self) -> list[TableId]:
-        rows = self._about("TABLES", _STORED, "")
-        return sorted(table for table in rows if table.database not in SYSTEM)
+        scope = " AND TABLE_SCHEMA = %s" * bool(self.database)
+        sql = f"SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE {_STORED}{scope}"
+        rows = self._session.query(sql, *filter(None, [self.database]))
+        names = sorted((intern(text_of(database)), intern(text_of(name))) for database, name in rows)
+        return [TableId(database, name) for database, name in names if database not in SYSTEM]
 
-    def selected(self) -> dict[TableId, Definition]:
-        tables = [table for table in self.tables() if self.selects(table)]
-        if len(tables) > 20:
-            return self._definitions(tables)
-        return {table: found for table in tables for found in self._definitions([table], table).values()}
+    def selected(self) -> list[TableId]:
+        return [table for table in self.tables() if self.selects(table)]
+
+    def definitions(self, tables: Iterable[TableId]) -> dict[TableId, Definition]:
+        """Of those that exist, named as `tables` spells them. Waits for no lock."""
+        found = {}
+        for batch in batches(tables):
+            read = self._definitions(batch)
+            if self.folds_case:
+                read = {folded(table): definition for table, definition in read.items()}
+            for table in batch:
+                if definition := read.get(folded(table) if self.folds_case else table):
+                    found[table] = definition
+        return found
 
     def definition(self, table: TableId) -> Definition | None:
         """Includes any DDL on the table that is in the log, even if its commit is still under way."""
@@ -125,17 +160,17 @@ class Catalog:
 
     def peek(self, table: TableId) -> Definition | None:
         """Waits for no lock."""
-        return next(iter(self._definitions(None, table).values()), None)
+        return next(iter(self._definitions([table]).values()), None)
 
     def has_snapshots(self, table: TableId) -> bool:
-        return bool(self._about("TABLES", "ENGINE = 'InnoDB'", "", table))
+        return bool(self._about("TABLES", "ENGINE = 'InnoDB'", "", [table]))
 
     def writes_only_itself(self, table: TableId) -> bool:
         """Whether it is certainly a table with no trigger. Only a user with the TRIGGER grant sees those."""
         grants = self.grants()
         return (
             any("TRIGGER" in grants.get(scope, ()) for scope in ("*", table.database))
-            and bool(self._about("TABLES", _STORED, "", table))
+            and bool(self._about("TABLES", _STORED, "", [table]))
             and not self._session.query(
                 """SELECT 1 FROM information_schema.TRIGGERS
                 WHERE EVENT_OBJECT_SCHEMA = %s AND EVENT_OBJECT_TABLE = %s""",
@@ -174,42 +209,49 @@ class Catalog:
                 return str(text.split(",")[(number % (1 << index)).bit_count()] if is_set else text)
         raise UnknownLabel(f"The catalog does not give label {index + 1} of column {column.name} exactly")
 
-    def _definitions(
-        self, tables: Iterable[TableId] | None, only: TableId | None = None
-    ) -> dict[TableId, Definition]:
-        kinds = self._about("TABLES", _STORED, ", TABLE_TYPE, ENGINE", only)
+    def _definitions(self, tables: Sequence[TableId]) -> dict[TableId, Definition]:
+        kinds = self._about("TABLES", _STORED, ", TABLE_TYPE, ENGINE", tables)
         fields = """, ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, IS_NULLABLE, COLUMN_KEY,
             COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION"""
-        columns = self._about("COLUMNS", "TRUE", fields, only)
+        columns = self._about("COLUMNS", "TRUE", fields, tables)
         fields = ", INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, INDEX_TYPE"
-        indexes = self._about("STATISTICS", "NON_UNIQUE = 0", fields, only)
-        found = {}
-        for table in (t for t in (kinds if tables is None else tables) if t in kinds and t in columns):
-            entries, parts = sorted(map(_Entry._make, columns[table])), sorted(indexes.get(table, ()))
-            if self._session.mariadb:
-                found[table] = _define_on_mariadb(table, entries, parts, *kinds[table][0])
-            else:
-                found[table] = _define(table, entries, parts)
+        indexes = self._about("STATISTICS", "NON_UNIQUE = 0", fields, tables)
+        found, mariadb = {}, self._session.mariadb
+        # MariaDB's IN ignores case even where its names do not.
+        for table in (t for t in (kinds if self.folds_case else tables) if t in kinds and t in columns):
+            entries, parts = tuple(sorted(columns[table])), tuple(sorted(indexes.get(table, ())))
+            try:
+                found[table] = _shared(entries, parts, kinds[table][0] if mariadb else None)
+            except UnknownType as error:
+                raise UnknownType(f"{table}: {error.cause}", error.remedy) from None
         return found
 
     def _about(
-        self, view: str, where: str, fields: str, only: TableId | None = None
-    ) -> dict[TableId, list[tuple[Any, ...]]]:
-        values = (only.database, only.name) if only else (self.database,) if self.database else ()
-        scope = "".join(f" AND {name} = %s" for name in ("TABLE_SCHEMA", "TABLE_NAME")[: len(values)])
-        sql = f"SELECT TABLE_SCHEMA, TABLE_NAME{fields} FROM information_schema.{view} WHERE {where}{scope}"
+        self, view: str, where: str, fields: str, tables: Sequence[TableId]
+    ) -> dict[TableId, list[_Row]]:
+        """`tables` are of one database."""
+        names = [table.name for table in tables]
+        # MariaDB goes straight to a table only for `=`.
+        scope, value = ("= %s", names[0]) if len(names) == 1 else ("IN %s", names)
+        sql = f"""SELECT TABLE_SCHEMA, TABLE_NAME{fields} FROM information_schema.{view}
+            WHERE {where} AND TABLE_SCHEMA = %s AND TABLE_NAME {scope}"""
         found = defaultdict(list)
-        for row in self._session.query(sql, *values):
-            database, name, *rest = (text_of(v) if isinstance(v, bytes) else v for v in row)
-            found[TableId(database, name)].append(tuple(rest))
-        return dict(found)
+        for row in self._session.query(sql, tables[0].database, value):
+            texts = tuple([text_of(v) if isinstance(v, bytes) else v for v in row])
+            found[texts[:2]].append(texts[2:])
+        return {TableId(*names): rows for names, rows in found.items()}
 
 
-def _define(table: TableId, entries: list[_Entry], index_rows: list[tuple[Any, ...]]) -> Definition:
-    try:
-        columns = tuple(make_column(e.name, e.type, e.charset, e.nullable == "YES") for e in entries)
-    except UnknownType as error:
-        raise UnknownType(f"{table}: {error.cause}", error.remedy) from None
+@lru_cache(_SHARED)
+def _shared(columns: tuple[_Row, ...], index_rows: tuple[_Row, ...], on_mariadb: _Row | None) -> Definition:
+    entries = [_Entry._make(row) for row in columns]
+    return (
+        _define_on_mariadb(entries, index_rows, *on_mariadb) if on_mariadb else _define(entries, index_rows)
+    )
+
+
+def _define(entries: list[_Entry], index_rows: Sequence[_Row]) -> Definition:
+    columns = tuple(make_column(e.name, e.type, e.charset, e.nullable == "YES") for e in entries)
     indexes = defaultdict(list)
     for index, _, name, _ in index_rows:
         indexes[index].append(name)
@@ -227,7 +269,7 @@ def _define(table: TableId, entries: list[_Entry], index_rows: list[tuple[Any, .
 
 
 def _define_on_mariadb(
-    table: TableId, entries: list[_Entry], index_rows: list[tuple[Any, ...]], kind: str, engine: str
+    entries: list[_Entry], index_rows: Sequence[_Row], kind: str, engine: str
 ) -> Definition:
     """Adds what the log has but the catalog hides: a versioned row's period, and hashes of long keys."""
     entries = [e._replace(default=None) if e.default == "NULL" else e for e in entries]
@@ -239,7 +281,7 @@ def _define_on_mariadb(
             )
             entries.append(period)
         index_rows = [*index_rows, *((index, 0, "row_end", "") for index in {row[0] for row in index_rows})]
-    definition = _define(table, entries, index_rows)
+    definition = _define(entries, index_rows)
     columns = [
         replace(column, details=(_ROW_END,)) if entry.expression == "ROW END" else column
         for column, entry in zip(definition.columns, entries, strict=True)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.schema import TableId
 from tailrace.model.source import Finding
 from tailrace.sources.mysql.catalog import Catalog, qualified
-from tailrace.sources.mysql.foreign_keys import unlogged_links
+from tailrace.sources.mysql.foreign_keys import ForeignKeys
 from tailrace.sources.mysql.hosting import Hosting
 from tailrace.sources.mysql.session import Session
 from tailrace.sources.mysql.types import quote
+
+_NAMED = 20  # tables in one finding; the rest are counted
 
 
 def check(session: Session, catalog: Catalog) -> Iterator[Finding]:
@@ -67,11 +71,9 @@ def _grants(
         yield lacks("REPLICATION SLAVE", "*.*", "to read the binary log")
     if not everywhere & {"REPLICATION CLIENT", "BINLOG MONITOR", "SUPER"}:
         yield lacks("REPLICATION CLIENT", "*.*", "to find the binary log's end")
-    for database in sorted({table.database for table in tables}):
+    for database, its_tables in groupby(tables, attrgetter("database")):
         if "SELECT" not in everywhere | grants.get(database, set()) and any(
-            session.allowed(f"SELECT * FROM {qualified(table)} LIMIT 0") is None
-            for table in tables
-            if table.database == database
+            session.allowed(f"SELECT * FROM {qualified(table)} LIMIT 0") is None for table in its_tables
         ):
             yield lacks("SELECT", f"{quote(database)}.*", f"to read the tables of {database}")
     if session.mariadb:
@@ -95,13 +97,18 @@ def _filters(session: Session, settings: dict[str, Any], tables: Sequence[TableI
 
 
 def _cascades(session: Session, catalog: Catalog, tables: Sequence[TableId]) -> Iterator[Finding]:
-    links = unlogged_links(session, catalog) if tables else []
-    if children := sorted({link.child for link in links if link.cascades}.intersection(tables)):
+    links = ForeignKeys(session, catalog).all() if tables else []
+    if children := sorted({link.child for link in links}.intersection(tables), key=str):
         yield Finding(
-            f"The server does not log what foreign keys cascade into {', '.join(map(str, children))}",
+            f"The server does not log what foreign keys cascade into {_some(children)}",
             "After such a change they are marked stale and read again: see repair.stale_every.",
             fatal=False,
         )
+
+
+def _some(tables: Sequence[TableId]) -> str:
+    more = f" and {len(tables) - _NAMED:,} more" if len(tables) > _NAMED else ""
+    return ", ".join(map(str, tables[:_NAMED])) + more
 
 
 def _replica(session: Session, settings: Mapping[str, Any]) -> Iterator[Finding]:

@@ -44,6 +44,7 @@ class MySqlLog:
             raise
 
     def poll(self, timeout: float) -> Step:
+        self._tracker.between_steps()
         try:
             return self._step(self._follow(time.monotonic() + timeout))
         except Gap as gap:

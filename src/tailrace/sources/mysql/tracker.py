@@ -8,6 +8,7 @@ and whether to expect more of the catalog than a repair would.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,11 +17,12 @@ from itertools import takewhile
 from tailrace.model import events
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.source import Bookmark
+from tailrace.sources.mysql import audit
 from tailrace.sources.mysql.alteration import carried_over, renamed
 from tailrace.sources.mysql.binlog import LogDecoder
-from tailrace.sources.mysql.cascades import Cascades
-from tailrace.sources.mysql.catalog import SYSTEM, Catalog, Definition
-from tailrace.sources.mysql.foreign_keys import unlogged_links
+from tailrace.sources.mysql.cascades import Cascades, Link
+from tailrace.sources.mysql.catalog import SYSTEM, Catalog, Definition, folded
+from tailrace.sources.mysql.foreign_keys import ForeignKeys
 from tailrace.sources.mysql.layout import TableMap, Undecodable, field_sizes, hidden_hashes
 from tailrace.sources.mysql.position import Place
 from tailrace.sources.mysql.rows import RowDecoder
@@ -31,6 +33,8 @@ from tailrace.sources.native.batches import TableBuilder
 
 _REWRITTEN = "DDL may have changed its rows, which gives no row images"
 _AWAITING = "its definition is being confirmed against the log"
+_MOST_BUILDERS = 10_000  # then all are let go, for memory's sake, and made again as tables change
+_MOST_RELINKED = 500  # for more tables, one query for all foreign keys is quicker than one for each
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,9 @@ class Tracker:
         self._catalog = catalog
         self._snapshots = snapshots
         self._schemas = dict(bookmark.schemas) if bookmark else {}
+        self._by_database = defaultdict[str, set[TableId]](set)  # the same tables, by its name in lower case
+        for table in self._schemas:
+            self._by_database[table.database.lower()].add(table)
         self._former = dict(bookmark.former) if bookmark else {}
         self._doubted = set(bookmark.doubted if bookmark else ())
         # For each prepared XA transaction, the tables whose images it skipped.
@@ -62,20 +69,27 @@ class Tracker:
         self._decoder = LogDecoder(place, self)
         self._emit = self._decoder.out.emit
         self._builders: dict[TableId, TableBuilder] = {}
+        self._retired: dict[TableId, TableBuilder] = {}
+        self._retired_at = place.order
         self._checks: dict[TableId, _Check] = {}
         self._unseen: set[TableId] = set()
         self._vouched = (0, 0)  # up to here, statements were judged by today's triggers and views
         self._vanished: dict[TableId, dict[str, Column]] = {}  # columns lost while a check is under way
         self._cascades, self._marked = Cascades(), place.order
-        self._relink()
-        definitions = self._catalog.selected()
+        self._foreign_keys = ForeignKeys(self._session, self._catalog)
+        self._cascades.load(self._identified(self._foreign_keys.all()))
+        tables = self._catalog.selected()
+        trusted = [] if gap else [t for t in tables if t in self._schemas and t not in self._doubted]
+        trusted = trusted if len(trusted) >= audit.FROM_TABLES else []
+        self._audit, unread = audit.Audit(self._catalog, trusted), set(trusted)
+        definitions = self._catalog.definitions(table for table in tables if table not in unread)
         mark = self._session.end().order
         if gap:
             self._emit(events.Notice(f"Changes were lost: {gap}. Every table will be read again."))
             for name in self.prepared_xa:
                 self._emit(events.Aborted(name))
             self.prepared_xa.clear()
-        for table in list(self._schemas):
+        for table in [table for table in self._schemas if table not in unread]:
             definition = definitions.get(table)
             if not self._catalog.selects(table):
                 self._lose(table, "it is no longer selected")
@@ -100,6 +114,20 @@ class Tracker:
         marks = self._cascades.marks(step, before != self._marked, self._decoder.in_transaction)
         return [mark for mark in marks if mark.table in self._schemas]
 
+    def between_steps(self) -> None:
+        """Go on with the audit, and keep few builders."""
+        if definitions := self._audit.next():
+            mark = self._session.end().order
+            for table, definition in definitions.items():
+                if table in self._schemas and table not in self._checks and not self._has(table, definition):
+                    self._expect(table, mark, definition)
+        here = self._decoder.progress.place().order
+        if here != self._retired_at:  # any transaction that was open has ended, and its images were taken
+            self._retired = {}
+        if len(self._builders) > _MOST_BUILDERS and not self._retired:
+            self._retired, self._retired_at, self._builders = self._builders, here, {}
+            self._decoder.forget_all()
+
     def settle(self) -> None:
         """End the checks whose marks have been reached."""
         if not self._checks:
@@ -122,10 +150,10 @@ class Tracker:
         table = TableId(database, name)
         if not self._catalog.folds_case or table in self._schemas:
             return table
-        folded = _folded(table)
-        if folded in self._schemas or self._catalog.folds_case == 1:
-            return folded
-        return next((known for known in self._schemas if _folded(known) == folded), folded)
+        lower = folded(table)
+        if lower in self._schemas or self._catalog.folds_case == 1:
+            return lower
+        return next((t for t in self._by_database.get(lower.database, ()) if folded(t) == lower), lower)
 
     def captures(self, table: TableId) -> bool:
         if table not in self._schemas and table not in self._unseen and self._catalog.selects(table):
@@ -141,6 +169,8 @@ class Tracker:
         except Undecodable as error:
             self._hold(table, str(error), self._catalog.definition(table))
             sizes = field_sizes(table_map, self._schemas[table], self._session.mariadb)
+        if (retired := self._retired.pop(table, None)) and retired.schema == self._schemas[table]:
+            self._builders[table] = retired
         if table not in self._builders:
             self._builders[table] = TableBuilder(self._decoder.out.gatherer, table, self._schemas[table])
         rows = RowDecoder(self._builders[table], sizes, hidden_hashes(self._schemas[table]))
@@ -185,12 +215,14 @@ class Tracker:
         effects = {self.identify(t.database, t.name): effect for t, effect in reading.effects.items()}
         if (database := reading.dropped_database) is not None:
             database = database.lower() if self._catalog.folds_case else database
-            for table in {*self._schemas, *self._checks}:
-                if (_folded(table) if self._catalog.folds_case else table).database == database:
+            for table in {*self._by_database.get(database.lower(), ()), *self._checks}:
+                if (table.database.lower() if self._catalog.folds_case else table.database) == database:
                     effects[table] = Effect.DROPPED
         if reading.relinks:
-            self._relink()
+            self._relink(effects)
         for table, effect in effects.items():
+            if effect is Effect.DROPPED and not reading.relinks:
+                self._cascades.drop(table)
             if reading.unlinks:  # today's catalog never told of it
                 self._cascades.suspect(table, "a foreign key that it no longer has may have cascaded into it")
             elif reading.relinks and effect is Effect.CHANGED:  # or it knows the parent only by this new name
@@ -215,23 +247,33 @@ class Tracker:
                 self._schemas, "a trigger, view or function changed after a write logged as a statement"
             )
 
-    def _relink(self) -> None:
+    def _relink(self, tables: Iterable[TableId]) -> None:
+        """Read again the tables' foreign keys, and their children's, which name them and their columns."""
+        children = {child for table in tables for child in (table, *self._cascades.children(table))}
+        if len(children) > _MOST_RELINKED:
+            links = self._identified(self._foreign_keys.all())
+            self._cascades.load(links)
+        else:
+            links = self._identified(self._foreign_keys.of(children))
+            self._cascades.reload(children, links)
+        for link in links:
+            self._decoder.forget(link.parent)
+
+    def _identified(self, links: list[Link]) -> list[Link]:
         def known(table: TableId) -> TableId:
             return self.identify(table.database, table.name)
 
-        links = unlogged_links(self._session, self._catalog)
-        self._cascades.load(
-            replace(link, parent=known(link.parent), child=known(link.child)) for link in links
-        )
-        self._decoder.forget_all()
+        if not self._catalog.folds_case:
+            return links
+        return [replace(link, parent=known(link.parent), child=known(link.child)) for link in links]
 
     def _cascade_from_all(self) -> None:
         for parent in self._cascades.parents:
             self._cascades.changed(parent)
 
     def _written_indirectly(self, statement: Statement, reading: Reading) -> None:
-        used = None if statement.databases is None else {name.lower() for name in statement.databases}
-        exposed = [table for table in self._schemas if used is None or table.database.lower() in used]
+        used = self._by_database if statement.databases is None else map(str.lower, statement.databases)
+        exposed = [tables for name in used if (tables := self._by_database.get(name))]
         if not exposed:
             return
         plain = reading.targets and all(map(self._catalog.writes_only_itself, reading.targets))
@@ -241,7 +283,7 @@ class Tracker:
             cause = (
                 "a write logged as a statement may have reached it through a trigger, a view or a function"
             )
-            self._hold_all(exposed, cause)
+            self._hold_all(sorted({table for tables in exposed for table in tables}), cause)
 
     def _define(self, table: TableId, effect: Effect, changes: ColumnChanges) -> None:
         definition = self._catalog.definition(table)
@@ -317,6 +359,7 @@ class Tracker:
     def _lose(self, table: TableId, cause: str) -> None:
         if table in self._schemas:
             self._former[table] = self._schemas.pop(table)
+            self._by_database[table.database.lower()].remove(table)
             self._builders.pop(table, None)
             self._doubted.discard(table)
             self._decoder.forget(table)
@@ -330,12 +373,9 @@ class Tracker:
     def _set(self, table: TableId, schema: Schema) -> None:
         if self._schemas.get(table) != schema:
             self._schemas[table] = schema
+            self._by_database[table.database.lower()].add(table)
             self._builders.pop(table, None)
             self._decoder.forget(table)
 
     def _has(self, table: TableId, definition: Definition | None) -> bool:
         return definition is not None and definition.schema(self._schemas[table]) == self._schemas[table]
-
-
-def _folded(table: TableId) -> TableId:
-    return TableId(table.database.lower(), table.name.lower())
