@@ -21,6 +21,7 @@ from tailrace.model.spec import Reads, SourceSpec
 from tailrace.reconcile.cluster import _run_each
 from tailrace.reconcile.patrol import check, is_stale
 from tailrace.reconcile.repair import repair
+from tailrace.reconcile.sharing import sharing
 from tailrace.reconcile.verify import verify_source
 
 
@@ -34,7 +35,8 @@ class InProcess:
         results = []
         for task in tasks:
             if getattr(task.run, "func", None) is _run_each:
-                results.append(self.map(label, *task.run.args))
+                with sharing():
+                    results.append(self.map(label, *task.run.args))
                 continue
             self.between(label)
             try:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ from tailrace.journal.requests import inbox
 from tailrace.journal.segment import Body
 from tailrace.journal.store import Chunk
 from tailrace.journal.track import Track
+from tailrace.model.errors import Damaged
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.source import KeyRange
 
@@ -78,10 +80,14 @@ class Attempt:
         return self.outline() or outline
 
     def range_read(self, index: int) -> Read | None:
-        return codec.load(Read, self.track.journal.store, self._work(f"{index}.json"))
+        try:
+            return codec.load(Read, self.track.journal.store, self._work(f"{index}.json"))
+        except Damaged:  # by a power cut: see `keep_range`
+            return None
 
     def keep_range(self, index: int, read: Read) -> None:
-        self.track.journal.store.create(self._work(f"{index}.json"), [codec.dump(read)])
+        """Not synced: its rows and the outline already are, and a range that is forgotten is read again."""
+        self.track.journal.store.replace(self._work(f"{index}.json"), codec.dump(read), durable=False)
 
     def progress(self) -> tuple[int, int] | None:
         """Estimates of the rows read so far and of all rows, or None before the table is split."""
@@ -102,7 +108,9 @@ class Attempt:
                     pieces.append(body.add_piece(self.table, schema, batch))
                     yield from body.take()
 
-        self.track.journal.store.create(body.file, chunks())
+        rest = chunks()
+        if (first := next(rest, None)) is not None:  # an empty table needs no file
+            self.track.journal.store.create(body.file, chain([first], rest))
         return tuple(pieces)
 
     def new_file(self) -> Body:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from tailrace.model.errors import TailraceError
 from tailrace.model.schema import TableId
+from tailrace.reconcile.sharing import sharing
 
 T = TypeVar("T")
 
@@ -75,9 +76,10 @@ def pack(items: Sequence[T], size: Callable[[T], int], parallelism: int) -> list
 
 def _run_each(tasks: Sequence[Task]) -> list[Any]:
     results = []
-    for task in tasks:
-        try:
-            results.append(task.run())
-        except TailraceError as error:
-            results.append(error)
+    with sharing():
+        for task in tasks:
+            try:
+                results.append(task.run())
+            except TailraceError as error:
+                results.append(error)
     return results

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,8 +31,10 @@ from tailrace.reconcile import overlay
 from tailrace.reconcile.attempt import Attempt, Outline, Read
 from tailrace.reconcile.cluster import Cluster, Task, map_tables
 from tailrace.reconcile.ration import Ration, paced
+from tailrace.reconcile.sharing import connected
 
 _BYTES_PER_ROW = 500  # a guess, only to decide which ranges may share a Spark task
+_STORING = 8  # outlines at once, so that splitting does not wait for each to be synced
 
 
 class Disturbed(Unavailable):
@@ -80,11 +83,20 @@ class Survey:
         state = self._watch.state()
         assert state.position is not None
         self._partition.await_visible(state.position)
-        for table, attempt in self._attempts.items():
+        fixing: dict[TableId, Future[Outline]] = {}
+        with ThreadPoolExecutor(_STORING) as pool:
+            for table, attempt in self._attempts.items():
+                try:
+                    if outline := attempt.outline():
+                        self._outlines[table] = outline
+                    else:
+                        ranges = self._partition.split(table, attempt.schema)
+                        fixing[table] = pool.submit(attempt.fix_outline, state.sequence, ranges)
+                except TailraceError as error:
+                    self.failed[table] = error
+        for table, fixed in fixing.items():
             try:
-                self._outlines[table] = attempt.outline() or attempt.fix_outline(
-                    state.sequence, self._partition.split(table, attempt.schema)
-                )
+                self._outlines[table] = fixed.result()
             except TailraceError as error:
                 self.failed[table] = error
 
@@ -196,7 +208,7 @@ class Survey:
 
 def _read(feed: Feed, attempt: Attempt, index: int, bounds: Any) -> Read:
     if (read := attempt.range_read(index)) is None:
-        with feed.connect() as partition:
+        with connected(feed) as partition:
             rows = partition.read(attempt.table, attempt.schema, bounds)
             read = _store(attempt, paced(rows, feed.source.reads.rate))
         attempt.keep_range(index, read)

@@ -218,7 +218,8 @@ class Catalog:
         indexes = self._about("STATISTICS", "NON_UNIQUE = 0", fields, tables)
         found, mariadb = {}, self._session.mariadb
         # MariaDB's IN ignores case even where its names do not.
-        for table in (t for t in (kinds if self.folds_case else tables) if t in kinds and t in columns):
+        asked = kinds if len(tables) == 1 or self.folds_case else tables
+        for table in (table for table in asked if table in kinds and table in columns):
             entries, parts = tuple(sorted(columns[table])), tuple(sorted(indexes.get(table, ())))
             try:
                 found[table] = _shared(entries, parts, kinds[table][0] if mariadb else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -26,6 +27,7 @@ from tailrace.sources.mysql.types import select_expression
 
 _SCAN_SECONDS = 900  # how long a query that scans may say nothing
 _LOCK_SECONDS = 3  # writers queue behind a lock that is being waited for
+_COUNTER = re.compile(rb"(\n\) ENGINE=\w+) AUTO_INCREMENT=\d+")
 
 
 class MySqlPartition:
@@ -36,6 +38,7 @@ class MySqlPartition:
         self._reader = Session(address.for_reads) if address.replica else self._session
         self._awaited: str | None = None
         self._spare: Session | None = None
+        self._alike: set[tuple[bytes | None, str]] = set()
 
     def follow(self, bookmark: Bookmark | None) -> MySqlLog:
         return MySqlLog(self._address, self._spec, bookmark)
@@ -131,12 +134,22 @@ class MySqlPartition:
         self, session: Session, beside: Session, table: TableId, schema: Schema, where: str
     ) -> ResultDecoder:
         session.query(f"SELECT 1 FROM {qualified(table)} LIMIT 0")  # no DDL until the transaction ends
-        definition = Catalog(beside, self._spec.tables).peek(table)
-        if definition is None or definition.schema(schema) != schema:
-            raise Unavailable(f"{table} was altered while it was being read")
+        selecting.unconverted(session)
+        # The catalog takes three slow queries, so it is not asked again about a table that prints the same.
+        printed = _printed(session, table)
+        if printed is None or (printed, schema.id) not in self._alike:
+            definition = Catalog(beside, self._spec.tables).peek(table)
+            if definition is None or definition.schema(schema) != schema:
+                raise Unavailable(f"{table} was altered while it was being read")
+            self._alike.add((printed, schema.id))
         columns = ", ".join(map(select_expression, schema.columns))
         name = qualified(table) + " FOR SYSTEM_TIME ALL" * is_versioned(schema)
         return selecting.begin(session, table, schema, f"SELECT {columns} FROM {name} WHERE {where}")
+
+
+def _printed(session: Session, table: TableId) -> bytes | None:
+    rows = session.allowed(f"SHOW CREATE TABLE {qualified(table)}")
+    return _COUNTER.sub(rb"\1", rows[0][1]) if rows else None
 
 
 def _lock(session: Session, table: TableId) -> None:

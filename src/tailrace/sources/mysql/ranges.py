@@ -15,6 +15,7 @@ from tailrace.sources.mysql.session import Session
 from tailrace.sources.mysql.types import PRINTED, charset_of, parse_type, quote
 
 RANGE_BYTES = 64 << 20
+_SAMPLE = 100  # rows
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _TIMES = ("date", "datetime", "timestamp", "time")
 # The rest sort in one way and compare in another, or do not survive being printed.
@@ -26,13 +27,16 @@ Edge = list[str]  # the first columns of a key, each as the hexadecimal of its t
 def split(session: Session, table: TableId, schema: Schema) -> list[KeyRange]:
     name, columns = qualified(table), _range_columns(schema)
     lengths = " + ".join(f"IFNULL(LENGTH({quote(c.name)}), 0)" for c in schema.columns[:200])
-    sampled = session.value(f"SELECT AVG(size) FROM (SELECT {lengths} AS size FROM {name} LIMIT 100) sample")
+    sample = f"(SELECT {lengths} AS size FROM {name} LIMIT {_SAMPLE}) sample"
+    ((count, sampled),) = session.query(f"SELECT COUNT(*), AVG(size) FROM {sample}")
+    each = max(1, RANGE_BYTES // (int(sampled or 0) + 4 * len(schema.columns)))
+    if count < min(_SAMPLE, each):  # that was the whole table
+        return [KeyRange([None, None], max(count, 1))]
     estimates = session.query(
         "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s",
         *(table.database, table.name),
     )
     rows = int(estimates[0][0] or 0) if estimates else 0
-    each = max(1, RANGE_BYTES // (int(sampled or 0) + 4 * len(schema.columns)))
     edges = _even_edges(session, name, schema, rows, each) if columns else []
     if edges is None:
         edges = _walked_edges(session, name, columns, each)

@@ -18,9 +18,13 @@ BATCH_BYTES = 16 << 20
 _QUERY = 0x03
 
 
-def begin(session: Session, table: TableId, schema: Schema, sql: str) -> ResultDecoder:
-    """Returns once the server has accepted the query."""
+def unconverted(session: Session) -> None:
+    """Until the end of `rows`, text comes as it is stored."""
     session.query("SET character_set_results = binary")
+
+
+def begin(session: Session, table: TableId, schema: Schema, sql: str) -> ResultDecoder:
+    """After `unconverted`. Returns once the server has accepted the query."""
     session.command(_QUERY, sql.encode())
     decoder = ResultDecoder(table, schema)
     while not decoder.started:
@@ -50,6 +54,7 @@ def default_of(control: Session, table: TableId, column: Column) -> pa.Scalar | 
     sql = f"SELECT {expression} FROM {qualified(table)} LIMIT 1"
     with closing(Session(control.address)) as session:
         try:
+            unconverted(session)
             found = list(rows(session, begin(session, table, Schema((column,), (), column.id), sql)))
         except (Refused, Interrupted):
             return None
