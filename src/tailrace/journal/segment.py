@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.journal import codec
+from tailrace.journal.footers import parse_footer
 from tailrace.journal.records import FORMAT, Blob, Footer, Piece
 from tailrace.journal.store import Chunk, Store
 from tailrace.model.errors import Damaged, TailraceError
