@@ -6,7 +6,6 @@ imports this module, which is why it loads the rest only when used.
 
 from __future__ import annotations
 
-import json
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -28,11 +27,11 @@ class DefaultSource(DataSource):
         return self._changes.spark_schema()
 
     def streamReader(self, schema: StructType) -> DataSourceStreamReader:
-        if "_sink" not in self.options:  # which only `pipeline.delivery` gives, along with a schema
+        if "_sink" not in self.options:  # which only `plan_stream` gives, along with a schema
             return self._changes
         from tailrace.pipeline.plan_reader import PlanReader
 
-        return PlanReader(self.options["journal"], **json.loads(self.options["_sink"]))
+        return PlanReader(self.options["_sink"])
 
     @cached_property
     def _changes(self) -> ChangeReader:

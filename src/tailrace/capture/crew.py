@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _JOIN_SECONDS = 20.0
+_AT_ONCE = 16
 
 
 class Stopped(Exception):
@@ -32,6 +38,15 @@ class Crew:
 
         self._threads.append(threading.Thread(target=run, daemon=True))
         self._threads[-1].start()
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """For work that mostly waits, and ends when the crew stops."""
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            try:
+                return list(pool.map(work, items))
+            except BaseException:
+                self.stop()
+                raise
 
     def stop(self) -> None:
         self._stop.set()

@@ -51,8 +51,6 @@ class Desk:
                 continue
             if signal.refused or self._signals.outcome(signal.id):
                 self._signals.close(Outcome(signal, 0, signal.refused))
-            elif signal.action in READS and not self._has_started(roster):
-                break  # its tables are not known yet
             else:
                 roster = self._act(signal, roster)
                 applied.append(signal.id)
@@ -71,9 +69,6 @@ class Desk:
                     progress.error = "no table matches. Patterns are globs such as 'shop.*'."
                 self._signals.close(Outcome(signal, progress.tables, progress.error))
                 del self._progress[signal.id], self._rules[signal.id]
-
-    def _has_started(self, roster: Roster) -> bool:
-        return bool(roster.places) and any(self._state(f.track).position for f in self._feeds(roster))
 
     def _act(self, signal: Signal, roster: Roster) -> Roster:
         rules = self._rules_of(signal, roster)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
+from tailrace.capture.crew import Stopped
 from tailrace.capture.desk import Desk
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
@@ -259,7 +260,7 @@ def _search(spec: SourceSpec) -> _Search:
 
 def _raise_failure(job: _Job) -> None:
     """A task that was merely lost is started again."""
-    if job.ended and job.ended.done() and not isinstance(job.ended.exception(), Unavailable):
+    if job.ended and job.ended.done() and not isinstance(job.ended.exception(), Unavailable | Stopped):
         job.ended.result()
 
 

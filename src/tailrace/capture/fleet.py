@@ -39,7 +39,6 @@ class Fleet:
 
     def discover(self, source: SourceSpec) -> list[Feed]:
         """A source's partitions as they are now."""
-        source = self.roster().spec(source)
         return [Feed.of(self.journal, source, name) for name in open_source(source).partitions()]
 
     def _current(self) -> tuple[Roster, dict[str, Feed]]:

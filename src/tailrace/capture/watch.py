@@ -20,6 +20,8 @@ _UNSEEN_SECONDS = 10.0
 
 
 class Watch:
+    still = False
+
     def __init__(self, feed: Feed, stopped: Callable[[], bool]) -> None:
         self.feed = feed
         self.stopped = stopped
@@ -72,6 +74,8 @@ class Watch:
 
 class StillWatch(Watch):
     """Of a partition that is no longer followed: its source is compared with the journal as it stands."""
+
+    still = True
 
     def catch_up(self, partition: Partition) -> State:
         return self.state()

@@ -74,7 +74,7 @@ def shapes_of(journal: Journal, plan: Plan) -> Shapes:
     return _read_shapes(journal.store, plan.shapes) if plan.shapes else Shapes()
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _read_shapes(store: Store, name: str) -> Shapes:
     if (shapes := codec.load(Shapes, store, name)) is None:
         raise codec.damaged(store, name, "it is missing")

@@ -87,7 +87,7 @@ class Body:
 
 
 def read_footer(store: Store, name: str) -> Footer:
-    return codec.parse(Footer, footer_bytes(store, name), store, name)
+    return parse_footer(footer_bytes(store, name), store, name)
 
 
 def footer_bytes(store: Store, name: str) -> bytes:

@@ -42,4 +42,7 @@ def setbacks(track: Track) -> dict[TableId, Setback]:
 
 
 def save_setbacks(track: Track, found: Iterable[Setback]) -> None:
-    track.journal.store.replace(track.path("setbacks.json"), codec.dump(_Setbacks(tuple(found))))
+    if tables := tuple(found):
+        track.journal.store.replace(track.path("setbacks.json"), codec.dump(_Setbacks(tables)))
+    else:
+        track.journal.store.delete(track.path("setbacks.json"))

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tailrace.buckets import prefetched
 from tailrace.journal import codec
+from tailrace.journal.footers import parse_footer
 from tailrace.journal.recent import Recent
 from tailrace.journal.records import Blob, Footer, Piece, State, skipped
 from tailrace.journal.root import Journal
@@ -91,7 +92,7 @@ class Track:
             for sequence, (name, encoded) in enumerate(zip(names, found, strict=True), first):
                 if encoded is None:
                     raise codec.damaged(store, name, "it is missing")
-                footer = codec.parse(Footer, encoded, store, name)
+                footer = parse_footer(encoded, store, name)
                 if footer.sequence != sequence:
                     raise codec.damaged(store, name, "it is another segment")
                 if store.remote:

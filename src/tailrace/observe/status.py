@@ -3,30 +3,52 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.capture.feed import Feed
-from tailrace.journal import Journal
-from tailrace.journal.lease import Holder
+from tailrace.buckets import prefetched
+from tailrace.capture.fleet import Fleet
+from tailrace.capture.roster import DIRECTOR, Roster
+from tailrace.journal.board import Board
+from tailrace.journal.lease import Holder, Report, holders
+from tailrace.journal.setbacks import Setback, setbacks
+from tailrace.journal.signals import Signals
+from tailrace.model.events import Position
+from tailrace.model.schema import TableId
 from tailrace.journal.plans import Plans
 from tailrace.journal.records import NUMBERS_PER_IMAGE, State, TableState
-from tailrace.model.spec import SinkSpec
+from tailrace.model.spec import Rule, SinkSpec, decision
 from tailrace.reconcile.attempt import Attempt
-from tailrace.reconcile.mender import Setback, setbacks, wants_repair
-from tailrace.reconcile.patrol import mends_stale
+from tailrace.reconcile.mender import MENDER
+from tailrace.reconcile.patrol import PATROL, mends_stale
+
+_SIGNALS = 10
 
 
 @dataclass(frozen=True, slots=True)
 class TableStatus:
     name: str
-    state: str  # live, snapshot, repair, doubted or gone
+    state: str  # live, snapshot, repair, doubted, paused or gone
     cause: str
     remedy: str
     read: float | None  # the share of the table that its snapshot or repair has read
     images: int
     substituted: int
     stale: str  # why rows may have changed unlogged
+
+
+@dataclass(frozen=True, slots=True)
+class DatabaseStatus:
+    """How many of its tables are in each state."""
+
+    name: str
+    live: int
+    held: int
+    paused: int
+    gone: int
+    images: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +60,9 @@ class PartitionStatus:
     segment: int
     age: float | None  # seconds since the last segment
     tables: Sequence[TableStatus]
+    task: int | None
+    position: Position | None  # as of the last segment
+    databases: Sequence[DatabaseStatus]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,50 +85,91 @@ class SinkStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class SignalStatus:
+    id: str
+    label: str
+    action: str
+    patterns: Sequence[str]
+    state: str  # open, done or failed
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     journal: str
     partitions: Sequence[PartitionStatus]
     sinks: Sequence[SinkStatus]
+    signals: Sequence[SignalStatus]  # the open ones, and the latest others
+    rules: Sequence[str]  # what signals have decided, as the commands that would decide it again
+    errors: Sequence[str]  # of no one partition
 
     @property
     def healthy(self) -> bool:
-        held = any(t.state not in ("live", "gone") for p in self.partitions for t in p.tables)
+        held = any(database.held for partition in self.partitions for database in partition.databases)
         held = held or any(table.cause for sink in self.sinks for table in sink.tables)
-        return not (held or any(p.error for p in self.partitions) or any(s.error for s in self.sinks))
+        failing = any(p.error for p in self.partitions) or any(s.error for s in self.sinks)
+        return not (held or failing or self.errors)
 
 
-def status(journal: Journal, feeds: Sequence[Feed], sinks: Sequence[SinkSpec]) -> Status:
+def status(fleet: Fleet, sinks: Sequence[SinkSpec], patterns: Sequence[str] = ()) -> Status:
+    """`patterns` narrow it to some databases or tables."""
+    journal, store, rules = fleet.journal, fleet.journal.store, [Rule(pattern, True) for pattern in patterns]
+
+    def chosen(table: TableId) -> bool:
+        return not rules or bool(decision(rules, table))
+
+    def images(state: State) -> int:
+        return sum(t.next_number for t in state.tables.values() if chosen(t.table)) // NUMBERS_PER_IMAGE
+
     written = {sink.name: Plans(journal, sink.name).written() for sink in sinks}  # first, so it is not ahead
-    states = {feed: feed.track.state() for feed in feeds}
+    feeds = list(fleet.feeds().values())
+    states = dict(zip(feeds, prefetched(lambda feed: feed.track.state(), feeds), strict=True))
     of_sinks = []
     for sink in sinks:
-        plans = Plans(journal, sink.name)
+        plans, cut = Plans(journal, sink.name), written[sink.name]
         holder = plans.lease().holder()
         behind = sum(
-            _images(state) - _images(feed.track.state(written[sink.name].get(feed.track.name, 0)))
+            images(state) - images(feed.track.state(cut.get(feed.track.name, 0)))
             for feed, state in states.items()
+            if state.sequence > cut.get(feed.track.name, 0)
         )
-        number, tables = plans.last()[0].number, sink_tables(plans)
-        of_sinks.append(SinkStatus(sink.name, sink.url, bool(holder), _error(holder), number, behind, tables))
+        number, tables = plans.last()[0].number, _sink_tables(plans, chosen)
+        error = holder.error if holder else ""
+        of_sinks.append(SinkStatus(sink.name, sink.url, bool(holder), error, number, behind, tables))
+    duties, roster = holders(store), fleet.roster()
+    partitions = [_partition(feed, state, roster, duties, chosen) for feed, state in states.items()]
+    found = duties[DIRECTOR].reports if DIRECTOR in duties else {}
     return Status(
-        str(journal.store.root), [_partition(feed, state) for feed, state in states.items()], of_sinks
+        str(store.root),
+        [p for p in partitions if not rules or p.tables or any(r.is_about(p.name.partition("/")[2]) for r in rules)],
+        of_sinks,
+        _signals(Signals(store)),
+        [*_rules(roster.selected, "add", "remove"), *_rules(roster.paused, "pause", "resume")],
+        [f"The databases of {source} cannot be listed: {report.error}" for source, report in found.items()],
     )
 
 
-def sink_tables(plans: Plans) -> list[SinkTableStatus]:
-    held, substituted = {table: cause for (_, table), cause in plans.held().items()}, plans.substituted()
+def held_in_sink(plans: Plans) -> dict[TableId, tuple[str, str]]:
+    """Each with the cause and the remedy."""
+    shapes = plans.shapes()
+    cures = {name: refusal.remedy for name, refusal in shapes.refused.items()}
+    return {
+        name[1]: (cause, cures.get(name) or f"To accept that: tailrace resume {name[1]}")
+        for name, cause in shapes.held.items()
+    }
+
+
+def _sink_tables(plans: Plans, chosen: Callable[[TableId], bool]) -> list[SinkTableStatus]:
+    held, substituted = held_in_sink(plans), plans.substituted()
     return [
-        SinkTableStatus(
-            str(table),
-            held.get(table, ""),
-            f"To accept that: tailrace resume {table}" if table in held else "",
-            substituted[table],
-        )
-        for table in sorted({*held, *substituted})
+        SinkTableStatus(str(table), *held.get(table, ("", "")), substituted[table])
+        for table in sorted(filter(chosen, {*held, *substituted}))
     ]
 
 
-def remedy(feed: Feed, table: TableState, setback: Setback | None) -> str:
+def remedy(feed: Feed, table: TableState, setback: Setback | None = None, mending: bool = True) -> str:
+    if table.paused and table.status != "gone":
+        return f"To go on: tailrace resume {table.table}"
     if table.status == "live" and table.stale:
         return (
             "It will be compared with its source."
@@ -114,40 +180,69 @@ def remedy(feed: Feed, table: TableState, setback: Setback | None) -> str:
         return ""
     if table.status == "doubted":
         return "It goes on by itself once capture has read further."
-    if not wants_repair(feed, table):
+    if not feed.wants_repair(table):
         rule = "snapshot: never" if feed.source.snapshot == "never" else "approval: required"
         return f"Under '{rule}' it is read only if you ask: tailrace repair {table.table}"
     if setback:
         return f"The last try failed: {setback.error}"
-    return "It is being read." if feed.lease("repair").holder() else "'tailrace run' will read it."
+    return "It is being read." if mending else "'tailrace run' will read it."
 
 
-def _partition(feed: Feed, state: State) -> PartitionStatus:
-    holder, failures = feed.lease("capture").holder(), setbacks(feed.track)
-    tables = []
-    for name, table in sorted(state.tables.items()):
-        progress = Attempt.to_repair(feed.track, table).progress() if table.held else None
+def _partition(
+    feed: Feed, state: State, roster: Roster, duties: Mapping[str, Holder], chosen: Callable[[TableId], bool]
+) -> PartitionStatus:
+    track, store = feed.track, feed.track.journal.store
+    failures = setbacks(track) if state.unsettled else {}
+    begun = set(store.names(track.path("work"))) if state.unsettled else set()
+    tables, databases = [], defaultdict[str, list[TableStatus]](list)
+    for name, table in sorted(item for item in state.tables.items() if chosen(item[0])):
+        attempt = Attempt.to_repair(track, table) if table.held else None
+        progress = attempt.progress() if attempt and attempt.name in begun else None
         tables.append(
             TableStatus(
                 str(name),
-                table.status,
+                "paused" if table.paused and table.status != "gone" else table.status,
                 table.cause,
-                remedy(feed, table, failures.get(name)),
+                remedy(feed, table, failures.get(name), MENDER in duties),
                 progress[0] / max(1, progress[1]) if progress else None,
                 table.next_number // NUMBERS_PER_IMAGE,
                 table.substituted,
                 table.stale if table.status == "live" else "",
             )
         )
-    age = time.time() - state.time if state.sequence else None
-    lag = holder.lag if holder else None
-    error = _error(holder) or _error(feed.lease("patrol").holder())
-    return PartitionStatus(feed.track.name, bool(holder), error, lag, state.sequence, age, tables)
+        databases[name.database].append(tables[-1])
+    report, place = Board.of(store).reports().get(track.name), roster.places.get(track.name)
+    checks = duties[PATROL].reports if PATROL in duties else {}
+    return PartitionStatus(
+        track.name,
+        report is not None,
+        (report.error if report else "") or checks.get(track.name, Report()).error,
+        report.lag if report else None,
+        state.sequence,
+        time.time() - state.time if state.sequence else None,
+        tables,
+        place.slot if place else None,
+        state.position,
+        [_database(name, of_database) for name, of_database in databases.items()],
+    )
 
 
-def _images(state: State) -> int:
-    return sum(table.next_number for table in state.tables.values()) // NUMBERS_PER_IMAGE
+def _database(name: str, tables: Sequence[TableStatus]) -> DatabaseStatus:
+    states = Counter(table.state for table in tables)
+    live, paused, gone = states["live"], states["paused"], states["gone"]
+    held = len(tables) - live - paused - gone
+    return DatabaseStatus(name, live, held, paused, gone, sum(table.images for table in tables))
 
 
-def _error(holder: Holder | None) -> str:
-    return holder.error if holder else ""
+def _signals(signals: Signals) -> list[SignalStatus]:
+    waiting = signals.open()
+    closed = [outcome for id in signals.closed()[-_SIGNALS:] if (outcome := signals.outcome(id))]
+    found = [(each.signal, "failed" if each.error else "done", each.error) for each in closed]
+    found += [(signal, "open", "") for signal in waiting if all(signal != each.signal for each in closed)]
+    return [SignalStatus(s.id, s.label, s.action, s.patterns, state, error) for s, state, error in found]
+
+
+def _rules(rules: Sequence[Rule], on: str, off: str) -> Iterator[str]:
+    for rule in rules:
+        scope = f" (in {rule.within})" if rule.within not in ("", rule.pattern.partition(".")[0]) else ""
+        yield f"{on if rule.on else off} {rule.pattern}{scope}"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import tempfile
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from pyspark.sql import DataFrame
 
@@ -14,81 +14,80 @@ from tailrace.journal import Journal
 from tailrace.journal.duty import pause, serve
 from tailrace.journal.lease import Lease
 from tailrace.journal.plans import Plans
-from tailrace.journal.track import Track
 from tailrace.model.errors import TailraceError
 from tailrace.model.spec import SinkSpec
-from tailrace.pipeline import parts
-from tailrace.pipeline.guard import Destinations, audit
-from tailrace.pipeline.jobs import Spark
+from tailrace.pipeline.guard import audit
+from tailrace.pipeline.jobs import Spark, as_text, from_text
+from tailrace.pipeline.kit import SETTING, Kit
+from tailrace.pipeline.plan_reader import plan_stream
 from tailrace.pipeline.writing import PlanWriter
 
 
-def deliver(
-    spark: Spark, journal: Journal, tracks: Sequence[Track], spec: SinkSpec, stopped: Callable[[], bool]
-) -> None:
+def deliver(spark: Spark, journal: Journal, spec: SinkSpec, stopped: Callable[[], bool]) -> None:
     plans = Plans(journal, spec.name)
-    serve(plans.lease, lambda lease: _Query(spark, journal, tracks, spec, lease).run(stopped), stopped)
+    serve(plans.lease, lambda lease: _Query(spark, journal, spec, lease).run(stopped), stopped)
 
 
 class _Query:
-    def __init__(
-        self, spark: Spark, journal: Journal, tracks: Sequence[Track], spec: SinkSpec, lease: Lease
-    ) -> None:
+    def __init__(self, spark: Spark, journal: Journal, spec: SinkSpec, lease: Lease) -> None:
         self._spark = spark
         self._journal = journal
-        self._tracks = tracks
         self._spec = spec
         self._lease = lease
-        self._plans = Plans(journal, spec.name)
-        self._destinations = Destinations(spec, tracks)
         self._error: TailraceError | None = None
 
     def run(self, stopped: Callable[[], bool]) -> None:
-        audit(self._spark, self._plans, self._spec, self._tracks)
-        names = [track.name for track in self._tracks]
-        self._plans.due(names, self._spec.policy)  # so that what a new policy calls for is seen to be owed
+        spark, spec, plans = self._spark, self._spec, Plans(self._journal, self._spec.name)
+        audit(spark, self._journal, spec)
         self._lease.announce_ready()
-        options = {"sink": self._spec.name, "tracks": names, "parallelism": self._spark.parallelism}
-        options["policy"] = asdict(self._spec.policy)
-        checkpoints = f"spark/checkpoints/{self._spec.name}"
-        self._journal.store.delete_folder(checkpoints)
-        query = None
+        # Spark Connect runs the function in a process beside its own driver.
+        write = partial(_write_there, self._journal, spec, spark.parallelism, spark.kit) if spark.connect else self._write
         try:
-            query = (
-                self._spark.session.readStream.format("tailrace")
-                .schema(parts.ROWS)
-                .options(journal=str(self._journal.store.root), _sink=json.dumps(options))
-                .load()
-                .writeStream.foreachBatch(self._write)
-                .option(
-                    "checkpointLocation", f"file:{self._journal.store.root}/{checkpoints}/{uuid.uuid4().hex}"
-                )
-                .trigger(processingTime=f"{round(1000 * self._spec.every)} milliseconds")
-                .start()
-            )
-            while not stopped() and not self._lease.lost and query.isActive:
-                pause(0.25, stopped)
-            if error := query.exception():
-                raise error
+            with self._checkpoint() as options:
+                stream = plan_stream(spark, self._journal, spec.name, spec.policy).writeStream.options(**options)
+                every = f"{round(1000 * spec.every)} milliseconds"
+                query = stream.foreachBatch(write).trigger(processingTime=every).start()
+                try:
+                    while not stopped() and not self._lease.lost and query.isActive:
+                        pause(0.25, stopped)
+                        if self._lease.error and plans.last()[1]:
+                            self._lease.failing(None)
+                    if error := query.exception():
+                        raise error
+                finally:
+                    with suppress(Exception):  # the JVM may be dead
+                        query.stop()
         except Exception as error:
             if not stopped():
-                raise self._error or self._diagnose(names) from error
-        finally:
-            if query is not None:
-                with suppress(Exception):  # the JVM may be dead
-                    query.stop()
+                failure = f"The streaming query of sink {spec.name} failed"
+                raise self._error or from_text(error) or spark.failure(failure) from error
 
     def _write(self, changes: DataFrame, _: int) -> None:
         try:
-            self._destinations.check()
             PlanWriter(self._spark, self._journal, self._spec).write(changes)
         except TailraceError as error:
             self._error = error
             raise
         self._lease.failing(None)
 
-    def _diagnose(self, tracks: Sequence[str]) -> TailraceError:
-        """Errors in Spark's planning process arrive as text, so plan here to get the real one."""
-        failure = self._spark.failure(f"The streaming query of sink {self._spec.name} failed")
-        parts.plan_parts(self._journal, self._plans.due(tracks, self._spec.policy))
-        return failure
+    @contextmanager
+    def _checkpoint(self) -> Iterator[dict[str, str]]:
+        """Only Spark's driver writes there, and nothing reads it again."""
+        store, folder = self._journal.store, f"spark/checkpoints/{self._spec.name}"
+        if self._spark.connect:
+            yield {}
+        elif store.remote:
+            with tempfile.TemporaryDirectory(prefix="tailrace-", ignore_cleanup_errors=True) as temporary:
+                yield {"checkpointLocation": f"file:{temporary}"}
+        else:
+            store.delete_folder(folder)
+            yield {"checkpointLocation": f"file:{store.root}/{folder}/{uuid.uuid4().hex}"}
+
+
+def _write_there(
+    journal: Journal, spec: SinkSpec, parallelism: int, kit: Kit | None, changes: DataFrame, _: int
+) -> None:
+    with as_text():
+        if kit:
+            kit.unpack(changes.sparkSession.conf.get(SETTING) or "")
+        PlanWriter(Spark(changes.sparkSession, parallelism, kit), journal, spec).write(changes)

@@ -2,52 +2,107 @@
 
 from __future__ import annotations
 
+import json
+import time
+import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
+from pyspark.sql import DataFrame
+from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
+from pyspark.sql.types import StructType
 
-from tailrace.journal import Journal
+from tailrace.journal import Journal, codec
 from tailrace.journal.plans import Plans
+from tailrace.journal.store import open_store
 from tailrace.model.policy import Policy
 from tailrace.pipeline import parts
+from tailrace.pipeline.batches import Part, plan_parts
+from tailrace.pipeline.jobs import Spark, as_text
+from tailrace.pipeline.kit import SETTING, Kit
 from tailrace.reconcile.cluster import pack
+
+
+@dataclass(frozen=True, slots=True)
+class _Options:
+    journal: str
+    sink: str
+    parallelism: int
+    policy: Policy
+    sealed: str = ""
+
+
+def plan_stream(spark: Spark, journal: Journal, sink: str, policy: Policy) -> DataFrame:
+    source, sealed, kit = "tailrace", "", spark.kit
+    # The installed data source can know neither the key, nor of a package that came with the job.
+    if kit and not spark.inherits:
+        source, sealed = f"tailrace_{uuid.uuid4().hex[:8]}", spark.session.conf.get(SETTING) or ""
+
+        class Equipped(DataSource):
+            @classmethod
+            def name(cls) -> str:
+                return source
+
+            def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+                return PlanReader(self.options["_sink"], kit)
+
+        spark.session.dataSource.register(Equipped)
+    options = codec.dump(_Options(str(journal.store.root), sink, spark.parallelism, policy, sealed)).decode()
+    return spark.session.readStream.format(source).schema(parts.ROWS).option("_sink", options).load()
 
 
 class PlanReader(DataSourceStreamReader):
     """An offset is a plan's number. Plans live in the journal, so Spark's checkpoint is never needed."""
 
-    def __init__(
-        self, journal: str, sink: str, tracks: Sequence[str], parallelism: int, policy: dict[str, Any]
-    ) -> None:
-        self._journal = Journal.open(journal)
-        self._plans = Plans(self._journal, sink)
-        self._tracks = tracks
-        self._policy = Policy(**policy)
-        self._parallelism = parallelism
+    def __init__(self, options: str, kit: Kit | None = None) -> None:
+        self._options = codec.parse(_Options, options.encode(), open_store(json.loads(options)["journal"]), "")
+        self._kit = kit
+        self._last = -1
+        with as_text():
+            self._unpack()
+            self._journal = Journal.open(self._options.journal)
 
     def initialOffset(self) -> dict[str, int]:
-        plan, done = self._plans.last()
+        with as_text():
+            plan, done = _plans(self).last()
         return {"plan": plan.number if done else plan.number - 1}
 
     def latestOffset(self) -> dict[str, int]:
-        return {"plan": self._plans.due(self._tracks, self._policy).number}
+        with as_text():
+            number = _plans(self).due(self._options.policy).number
+        if number == self._last and self._journal.store.remote:  # each look costs requests
+            time.sleep(2 * self._journal.store.tick)
+        self._last = number
+        return {"plan": number}
 
     def partitions(self, start: dict[str, int], end: dict[str, int]) -> Sequence[InputPartition]:
-        # Any plan before the last was finished by a rival.
-        packs = _packs(self, end["plan"]) if end != start else []
+        with as_text():  # any plan before the last was finished by a rival
+            packs = _packs(self, end["plan"]) if end != start else []
         return [InputPartition(of_task) for of_task in packs or [[]]]
 
     def read(self, partition: InputPartition) -> Iterator[Any]:
+        with as_text():
+            self._unpack()
         return parts.to_rows(self._journal, partition.value)
 
-    def packs(self, number: int) -> list[list[parts.Part]]:
-        plan = self._plans.get(number)
-        found = parts.plan_parts(self._journal, plan) if plan else []
+    def plans(self) -> Plans:
+        self._unpack()
+        return Plans(self._journal, self._options.sink)
+
+    def packs(self, number: int) -> list[list[Part]]:
+        plan = _plans(self).get(number)
+        found = plan_parts(self._journal, plan) if plan else []
         if not found:  # no task will report it
-            self._plans.finish(number)
-        return pack(found, lambda part: part.size, self._parallelism)
+            _plans(self).finish(number)
+        return pack(found, lambda part: part.size, self._options.parallelism)
+
+    def _unpack(self) -> None:
+        if self._kit:
+            self._kit.unpack(self._options.sealed)
 
 
+# Kept outside the reader, which is pickled for each task.
+_plans = lru_cache(maxsize=1)(PlanReader.plans)
 _packs = lru_cache(maxsize=1)(PlanReader.packs)  # Spark asks more than once

@@ -2,160 +2,144 @@
 
 from __future__ import annotations
 
+import threading
 import time
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
+from tailrace.capture.catching import Catching
 from tailrace.capture.crew import Crew
+from tailrace.capture.director import capture
 from tailrace.capture.feed import Feed
-from tailrace.capture.task import capture
+from tailrace.capture.fleet import Fleet
 from tailrace.capture.watch import Watch
-from tailrace.journal import Journal
-from tailrace.journal.duty import pause
 from tailrace.journal.lease import Lease
 from tailrace.journal.plans import Plans
-from tailrace.model.errors import TailraceError, Unavailable
+from tailrace.journal.setbacks import setbacks
+from tailrace.journal.track import Track
+from tailrace.model.errors import TailraceError
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline.delivery import deliver
-from tailrace.pipeline.jobs import Spark, raise_any
-from tailrace.reconcile.cluster import Task
-from tailrace.reconcile.mender import mend, setbacks, wants_repair
+from tailrace.pipeline.jobs import Spark
+from tailrace.pipeline.slots import OnSpark
+from tailrace.reconcile.mender import MENDER, mend
 from tailrace.reconcile.patrol import check, is_scheduled, is_stale, patrol
 from tailrace.reconcile.survey import Disturbed
 
 Held = dict[Feed, list[TableId]]
 
-_PERMIT_CHECK_SECONDS = 0.2
 _CHECK_TRIES = 3
 
 
 class Run:
-    """Start it inside a `Crew`, which runs its duties and raises their failures."""
+    """Start it inside a `Crew`, which runs its duties and raises their failures.
 
-    def __init__(
-        self, crew: Crew, spark: Spark, journal: Journal, feeds: Sequence[Feed], sinks: Sequence[SinkSpec]
-    ) -> None:
+    `tasks` is the number of capture tasks if the fleet's orders give none.
+    """
+
+    def __init__(self, crew: Crew, spark: Spark, fleet: Fleet, sinks: Sequence[SinkSpec], tasks: int = 1) -> None:
         self._crew = crew
         self._spark = spark
-        self._journal = journal
-        self._feeds = feeds
-        self._sinks = sinks
-        self._finished: set[Feed] = set()
-        self.unchecked: list[TailraceError] = []
+        self._fleet = fleet
+        self._journal = fleet.journal
+        self._tasks = tasks
+        self._catching = Catching(crew, fleet)
+        self.sinks = sinks  # replaced when the configuration is
+        self.failures = self._catching.failures
 
     def start(self) -> None:
-        self._crew.start(self._cancel_when_stopped)
-        for feed in self._feeds:
-            if feed.is_copied():
-                self._finished.add(feed)
-                continue
-            self._crew.start(partial(self._capture, feed))
-            self._crew.start(partial(mend, self._spark, feed, self._crew.stopped))
-        tracks = [feed.track for feed in self._feeds]
-        for sink in self._sinks:
-            self._crew.start(partial(deliver, self._spark, self._journal, tracks, sink, self._crew.stopped))
+        crew = self._crew
+        crew.start(self._cancel_when_stopped)
+        crew.start(partial(capture, self._fleet, crew.stopped, OnSpark(self._spark, self._journal, self._tasks)))
+        crew.start(partial(mend, self._spark, self._fleet, crew.stopped))
+        crew.start(self._keep_sinks)
 
     def follow(self) -> Held:
         """Until stopped, or until there is nothing to follow."""
-        only = [feed for feed in self._feeds if feed.source.snapshot == "only"]
-        if len(only) == len(self._feeds):
+        if all(source.snapshot == "only" for source in self._fleet.orders.sources):
             return self.drain()
-        for feed in self._feeds:
-            if feed not in only:
-                self._crew.start(partial(patrol, self._spark, feed, self._sinks, self._crew.stopped))
-        for feed in only:
-            self._settle(feed)
-            self._finished.add(feed)
+        self._crew.start(partial(patrol, self._spark, self._fleet, lambda: self.sinks, self._crew.stopped))
         while True:
-            self._crew.wait()
+            self._crew.wait(1.0)
+            if any(source.snapshot == "only" for source in self._fleet.orders.sources):
+                places = self._fleet.roster().places
+                followed = [f for name, f in self._fleet.feeds().items() if name in places and places[name].task]
+                self._catching.each(self._copy, [feed for feed in followed if feed.source.snapshot == "only"])
+                self.failures.clear()  # the news has told of them
 
     def drain(self) -> Held:
         """Until all that is committed now has been delivered, but for the tables that stay held."""
-        held = {}
-        for feed in self._feeds:
-            held[feed] = self._settle(feed)
-            if feed not in self._finished and self._check(feed):
-                held[feed] = self._settle(feed)
-        cut = {feed.track.name: feed.track.head() for feed in self._feeds}
-        for sink in self._sinks:
-            Plans(self._journal, sink.name).await_written(cut, lambda: self._crew.wait(0.1))
+        held = self._catching.all(self._settle_and_check)
+        cut = {track.name: track.head() for track in Track.all(self._journal)}
+        wait = partial(self._crew.wait, max(0.1, self._journal.store.tick))
+        for sink in self.sinks:
+            Plans(self._journal, sink.name).await_written(cut, wait, sink.policy)
+        self._catching.await_outcomes()
         return held
 
-    def _check(self, feed: Feed) -> bool:
+    def _copy(self, feed: Feed) -> None:
+        if feed.track.name not in self._fleet.copied:
+            self._settle(Watch(feed, self._crew.stopped))
+            self._fleet.copied.add(feed.track.name)
+
+    def _settle_and_check(self, watch: Watch) -> list[TableId]:
+        if watch.still:
+            return []
+        held = self._settle(watch)
+        return self._settle(watch) if self._check(watch) else held
+
+    def _check(self, watch: Watch) -> bool:
         """Mend the tables that are stale or due, at once. False if there were none."""
-        watch = Watch(feed, self._crew.stopped)
+        feed = watch.feed
         due = [t.table for t in watch.state().tables.values() if is_stale(feed, t) or is_scheduled(feed, t)]
         if not due:
             return False
         for _ in range(_CHECK_TRIES):
-            if not (failed := check(self._spark, watch, self._sinks, due)):
+            if not (failed := check(self._spark, watch, self.sinks, due)):
                 return True
             due = list(failed)
         table, error = min(failed.items(), key=lambda item: isinstance(item[1], Disturbed))
-        self.unchecked.append(TailraceError(f"{table} could not be checked: {error.cause}", error.remedy))
+        self.failures.append(TailraceError(f"{table} could not be checked: {error.cause}", error.remedy))
         return True
 
-    def _settle(self, feed: Feed) -> list[TableId]:
+    def _settle(self, watch: Watch) -> list[TableId]:
         """Wait for capture and for repairs. Returns the tables that waiting will not free."""
-        if feed in self._finished:
-            return []
-        watch, held = Watch(feed, self._crew.stopped), []
+        feed, held = watch.feed, []
         with feed.connect() as partition:
             waiting = {state.table for state in watch.catch_up(partition).tables.values() if state.held}
         while waiting:
             watch.wait()
-            state, holder = watch.state(), feed.lease("repair").holder()
+            time.sleep(min(0.5, 0.05 + len(waiting) / 10_000))
+            state, holder = watch.state(), Lease(self._journal.store, MENDER).holder()
             failures = setbacks(feed.track) if holder and holder.ready else {}
             for table in [state.tables[table] for table in waiting]:
                 setback = failures.get(table.table)
                 stuck = setback is not None and setback.stuck and not setback.overruled(table)
-                if table.status != "doubted" and (stuck or not wants_repair(feed, table)):
+                if table.status != "doubted" and (stuck or not feed.wants_repair(table)):
                     waiting.remove(table.table)
-                    held += [table.table] if table.held else []
+                    held += [table.table] if table.held and not table.paused else []
         return held
+
+    def _keep_sinks(self) -> None:
+        """A sink whose settings or secrets change is started again, once its lease is free."""
+        running: list[tuple[SinkSpec, int, threading.Event]] = []
+        while True:
+            wanted = [(sink, self._fleet.orders.secrets) for sink in self.sinks]
+            for sink, secrets, ended in list(running):
+                if (sink, secrets) not in wanted:
+                    ended.set()
+                    running.remove((sink, secrets, ended))
+            for sink, secrets in [each for each in wanted if each not in [r[:2] for r in running]]:
+                running.append((sink, secrets, ended := threading.Event()))
+                self._crew.start(partial(deliver, self._spark, self._journal, sink, self._either(ended)))
+            self._crew.wait(0.5)
+
+    def _either(self, ended: threading.Event) -> Callable[[], bool]:
+        return lambda: ended.is_set() or self._crew.stopped()
 
     def _cancel_when_stopped(self) -> None:
         try:
             self._crew.wait()
         finally:
             self._spark.cancel()
-
-    def _capture(self, feed: Feed) -> None:
-        """Keep a capture task running. It cannot be interrupted, so it ends when its permit does."""
-
-        def over() -> bool:
-            return self._crew.stopped() or feed in self._finished
-
-        while not over():
-            name = f"permit {uuid.uuid4().hex}"
-            task = Task(partial(_capture_task, feed, name))
-            with Crew() as job, Lease(self._journal.store, name) as permit:
-                permit.acquire()
-                job.start(partial(self._submit, job, feed, task))
-                while not over() and not job.stopped():
-                    time.sleep(0.05)
-            pause(0.5, over)
-
-    def _submit(self, job: Crew, feed: Feed, task: Task) -> None:
-        try:
-            # Apart from the jobs that are cancelled: this one ends by itself, after its last write.
-            raise_any(Spark(self._spark.session, 1).map(f"capture {feed.track.name}", [task]))
-        except Unavailable:
-            pass  # a lost executor: it is submitted again
-        finally:
-            job.stop()
-
-
-def _capture_task(feed: Feed, permit: str) -> None:
-    lease = Lease(feed.track.journal.store, permit)
-    checked, revoked = 0.0, False
-
-    def stopped() -> bool:
-        nonlocal checked, revoked
-        if not revoked and time.monotonic() > checked + _PERMIT_CHECK_SECONDS:
-            checked, revoked = time.monotonic(), lease.holder() is None
-        return revoked
-
-    capture(feed, stopped)

@@ -1,28 +1,35 @@
-"""A Spark session of Tailrace's own, whose output goes to a file."""
+"""Getting a Spark session. The output of one of Tailrace's own goes to a file."""
 
 from __future__ import annotations
 
 import logging
 import os
+import re
 import shlex
 import sys
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pyspark import SparkConf, SparkContext, __version__
+from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from tailrace.config import SparkSpec
 from tailrace.journal.store import open_store
-from tailrace.model.errors import TailraceError
+from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.spec import Secret
+from tailrace.pipeline.kit import SETTING
 from tailrace.sandbox.java import ensure_java
 
 _LARGEST_LOG = 64 << 20
+_SUBMITTED = "PYSPARK_GATEWAY_PORT"  # spark-submit sets it
+_OF_THE_LAUNCHER = ("spark.driver.memory",)
+_REDACTION, _SPARKS_REDACTION = "spark.redaction.regex", "(?i)secret|password|token|access[.]?key"
 
 _DEFAULTS = {
     "spark.app.name": "tailrace",
@@ -54,33 +61,120 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_own_and_local(spec: SparkSpec) -> bool:
+    """Whether `spark_session` will start a JVM whose workers have our environment and our packages."""
+    elsewhere = SparkSession.getActiveSession() or _SUBMITTED in os.environ or _remote(spec)
+    return not elsewhere and (spec.master or "local").partition("[")[0] == "local"
+
+
 @contextmanager
 def spark_session(spec: SparkSpec, log: Path, capture_tasks: int) -> Iterator[SparkSession]:
-    """By default local, with a slot for each core and one more for each capture task."""
-    ensure_java()
-    master = spec.master or f"local[{max(2, cores()) + capture_tasks},4]"
-    local = _LOCAL_DEFAULTS if master.partition("[")[0] == "local" else {}
-    settings = {**_DEFAULTS, **local, **spec.conf, "spark.master": master}
-    # These go on the JVM's command line, where anyone can read them.
-    conf = SparkConf(loadDefaults=False).setAll([(k, v) for k, v in settings.items() if isinstance(v, str)])
-    secrets = [(k, v.reveal()) for k, v in settings.items() if isinstance(v, Secret)]
+    """The caller's, Spark Connect's or spark-submit's. Otherwise our own, by default local."""
     _prepare_log(log)
-    if "PYSPARK_PYTHON" not in os.environ:
-        os.environ["PYSPARK_PYTHON"] = _local_python(log.parent) if local else sys.executable
+    if supplied := SparkSession.getActiveSession():
+        with _borrowed(supplied, spec) as spark:
+            yield spark
+        return
+    remote = _remote(spec)
     try:
-        with log.open("ab") as output:
-            gateway = launch_gateway(conf, {"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
-        spark = SparkSession(SparkContext(conf=conf.setAll(secrets), gateway=gateway))
+        spark = _connected(remote, spec) if remote else _started(spec, log, capture_tasks)
+    except TailraceError:
+        raise
     except Exception as error:
         logging.getLogger("pyspark").exception("Spark did not start")
-        raise TailraceError(
-            f"Spark did not start with master {master}", f"See {log} for the reason."
-        ) from error
+        where = f"with master {spec.master.partition(';')[0]}" if spec.master else "here"
+        raise TailraceError(f"Spark did not start {where}", f"See {log} for the reason.") from error
     try:
         yield spark
     finally:
         with suppress(Exception):  # the JVM may be dead
             spark.stop()
+
+
+def _remote(spec: SparkSpec) -> str:
+    address = spec.master or os.environ.get("SPARK_REMOTE", "")
+    return address if address.startswith("sc://") else ""
+
+
+def _started(spec: SparkSpec, log: Path, capture_tasks: int) -> SparkSession:
+    """A local master has a slot for each core and one more for each capture task."""
+    if _SUBMITTED in os.environ:
+        SparkContext._ensure_initialized()
+        conf = SparkConf()
+        for name, value in _DEFAULTS.items():
+            if name not in _OF_THE_LAUNCHER:
+                conf.setIfMissing(name, value)
+        return SparkSession(SparkContext(conf=conf.setAll(list(_revealed(spec.conf).items()))))
+    ensure_java()
+    master = spec.master or f"local[{max(2, cores()) + capture_tasks},4]"
+    local = _LOCAL_DEFAULTS if is_own_and_local(spec) else {}
+    settings = {**_DEFAULTS, **local, **spec.conf, "spark.master": master}
+    # These go on the JVM's command line, where anyone can read them.
+    conf = SparkConf(loadDefaults=False).setAll([(k, v) for k, v in settings.items() if isinstance(v, str)])
+    if "PYSPARK_PYTHON" not in os.environ:
+        os.environ["PYSPARK_PYTHON"] = _local_python(log.parent) if local else sys.executable
+    with log.open("ab") as output:
+        gateway = launch_gateway(conf, {"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
+    secrets = _revealed({name: value for name, value in settings.items() if isinstance(value, Secret)})
+    return SparkSession(SparkContext(conf=conf.setAll(list(secrets.items())), gateway=gateway))
+
+
+def _revealed(conf: Mapping[str, str | Secret]) -> dict[str, str]:
+    """With what makes Spark hide each secret in its UI and its event log, whatever its name."""
+    plain = {name: value.reveal() if isinstance(value, Secret) else value for name, value in conf.items()}
+    if names := [re.escape(name) for name, value in conf.items() if isinstance(value, Secret)]:
+        plain[_REDACTION] = "|".join([plain.get(_REDACTION, _SPARKS_REDACTION), *names])
+    return plain
+
+
+def _connected(address: str, spec: SparkSpec) -> SparkSession:
+    try:
+        from pyspark.sql.connect.session import SparkSession as Connect
+    except ImportError:
+        raise ConfigError("Spark Connect's client is missing", "pip install 'tailrace[connect]'") from None
+    spark: Any = Connect.builder.remote(address).create()
+    spark.client.set_retry_policies([])  # or a server that is down is waited for, for a quarter of an hour
+    _set(spark, spec)
+    return spark  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _borrowed(supplied: SparkSession, spec: SparkSpec) -> Iterator[SparkSession]:
+    """Our settings do not outlast the run, and where a session can be copied they never touch it."""
+    if ".connect." not in type(supplied).__module__:
+        own = SparkSession(supplied.sparkContext, supplied._jsparkSession.cloneSession())
+        try:
+            _set(own, spec)
+            yield own
+        finally:  # making one makes it the active one
+            SparkSession._activeSession = SparkSession._instantiatedSession = supplied
+            supplied._jvm.SparkSession.setActiveSession(supplied._jsparkSession)  # type: ignore[union-attr]
+        return
+    names, before = [*_DEFAULTS, *spec.conf, SETTING], supplied.conf.getAll
+    try:
+        _set(supplied, spec)
+        yield supplied
+    finally:
+        for name in names:
+            with suppress(Exception):
+                supplied.conf.set(name, before[name]) if name in before else supplied.conf.unset(name)
+
+
+def _set(spark: SparkSession, spec: SparkSpec) -> None:
+    """On a session that is already running."""
+    spark.conf.get("spark.sql.session.timeZone")  # fails if it cannot be reached
+    for name, value in _DEFAULTS.items():
+        with suppress(Exception):  # a platform may forbid any of them
+            if name.startswith("spark.sql."):
+                spark.conf.set(name, value)
+    for name, setting in spec.conf.items():
+        try:
+            spark.conf.set(name, setting.reveal() if isinstance(setting, Secret) else setting)
+        except PySparkException:
+            raise ConfigError(
+                f"{name} cannot be set on a session that is already running",
+                "Set it where the session is started, and take it out of spark.conf.",
+            ) from None
 
 
 def _local_python(folder: Path) -> str:

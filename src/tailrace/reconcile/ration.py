@@ -94,5 +94,5 @@ class Ration:
                 with lease:
                     yield
                 return
-            time.sleep(0.02)
+            time.sleep(self._store.tick)
         raise Stopped
