@@ -260,3 +260,10 @@ def test_repairs_reads_and_policies_survive_the_journal(loaded):
 )
 def test_bad_repairs_and_reads(refused, setting, words):
     assert words in refused(f"source: {{url: 'mysql://h', {setting}}}")
+
+
+def test_a_journal_and_a_lake_may_be_in_object_stores(loaded):
+    text = SOURCE + "journal: S3://bucket/j/\nsinks:\n  lake: delta:gs://bucket/lake\n"
+    config = loaded(text)
+    assert (config.journal, config.sinks[0].url) == ("s3://bucket/j", "delta:gs://bucket/lake")
+    assert loaded(text, journal="az://container").journal == "az://container"

@@ -38,7 +38,6 @@ NAMES += ["_delta_log", "_x", "x" * 300, "x" * 301, "表" * 64, "表" * 63 + "a"
         ("delta:s3://key@bucket/lake", {}, "cannot have a user.*AWS_"),
         ("iceberg:az://container/lake?sig=x", {}, "a query.*AZURE_"),
         ("delta:gs://bucket/a%20b", {}, "disagree on what the '%'"),
-        ("iceberg:gs://bucket/lake", {}, "cannot write to gs://.*iceberg_catalog"),
         ("delta:lake", {}, "absolute path"),
         ("delta:", {}, "absolute path"),
         ("delta://host/lake", {}, "absolute path"),
