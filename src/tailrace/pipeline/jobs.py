@@ -40,6 +40,9 @@ class Spark:
         with suppress(Exception):  # the JVM may be dead
             self.session.sparkContext.cancelJobsWithTag(self._tag)
 
+    def equipped(self, function: T) -> T:
+        return function
+
     def map(self, label: str, tasks: Sequence[Task]) -> list[Any]:
         if not tasks:
             return []
