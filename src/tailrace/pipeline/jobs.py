@@ -63,6 +63,9 @@ class Spark:
         """Every function that runs on an executor goes through this."""
         return partial(_equipped, self.kit, function) if self.kit else function
 
+    def equipped(self, function: T) -> T:
+        return function
+
     def map(self, label: str, tasks: Sequence[Task]) -> list[Any]:
         if not tasks:
             return []
