@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pyarrow as pa
 
 from tailrace.capture.crew import Crew
-from tailrace.capture.feed import Feed
-from tailrace.capture.task import capture
+from tailrace.capture.director import capture
+from tailrace.capture.fleet import Fleet, Orders
 from tailrace.capture.watch import Watch
 from tailrace.journal import Journal, fill
 from tailrace.journal.records import since_truncate
@@ -60,14 +60,15 @@ class Follower:
         self.journal = Journal.open(folder, create=True)
         settings.setdefault("reads", Reads(parallel=1))  # so that `between` gives the same history each time
         self.spec = SourceSpec("main", url, owner=self.journal.id, **settings)
-        self.feed = Feed.all(self.journal, [self.spec])[0]
+        self.fleet = Fleet(self.journal, Orders([self.spec]))
+        self.feed = self.fleet.discover(self.spec)[0]
         self.track = self.feed.track
         self.cluster = InProcess()
 
     def __enter__(self):
         self._stack = ExitStack()
         crew = self._stack.enter_context(Crew())
-        crew.start(lambda: capture(self.feed, crew.stopped))
+        crew.start(lambda: capture(Fleet(self.journal, Orders([self.spec])), crew.stopped))
         self.watch = Watch(self.feed, crew.stopped)
         try:
             self.catch_up()

@@ -53,6 +53,8 @@ def step(*happened, at=0):
 class Memory:
     """Source, partition and log at once, for one table. With `sparse`, its log is like PostgreSQL's."""
 
+    grows = False
+
     def __init__(self, schema=SCHEMA, *, sparse=False):
         self.schema = schema
         self.sparse = sparse

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.capture.crew import Crew
+from tailrace.capture.director import capture
 from tailrace.capture.feed import Feed
-from tailrace.capture.task import capture
+from tailrace.capture.fleet import Fleet, Orders
 from tailrace.model.source import Bookmark, Log, Partition
 from tailrace.plugins import open_source
 
@@ -33,14 +34,13 @@ class _Announcing:
         return log
 
 
-class _AnnouncingFeed(Feed):
-    def connect(self) -> closing[Any]:
-        return closing(_Announcing(open_source(self.source).open(self.partition)))
+def _connect(feed: Feed) -> closing[Any]:
+    return closing(_Announcing(open_source(feed.source).open(feed.partition)))
 
 
 def _capture(feed: Feed, crew: Crew) -> None:
     try:
-        capture(feed, crew.stopped)
+        capture(Fleet(feed.track.journal, Orders([feed.source])), crew.stopped)
     except Exception as error:
         print(repr(error), file=sys.stderr, flush=True)
         os._exit(1)  # the main thread is waiting for an order
@@ -48,9 +48,10 @@ def _capture(feed: Feed, crew: Crew) -> None:
 
 def main(pickled: str) -> None:
     feed = pickle.loads(Path(pickled).read_bytes())
+    Feed.connect = _connect  # type: ignore[assignment, method-assign]
     while sys.stdin.readline():
         with Crew() as crew:
-            crew.start(partial(_capture, _AnnouncingFeed(feed.source, feed.partition, feed.track), crew))
+            crew.start(partial(_capture, feed, crew))
             sys.stdin.readline()
         print("stopped", flush=True)
 

@@ -7,7 +7,6 @@ import threading
 
 from tailrace.config import SparkSpec
 from tailrace.journal import Journal
-from tailrace.journal.track import Track
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline.delivery import deliver
 from tailrace.pipeline.jobs import Spark
@@ -20,7 +19,7 @@ def main(folder: str, url: str) -> None:
     parent.start()
     with spark_session(SparkSpec(), journal.store.root / "spark" / "spark.log", capture_tasks=0) as session:
         sink = SinkSpec("lake", url, owner=journal.id)
-        deliver(Spark(session, cores()), journal, Track.all(journal), sink, lambda: not parent.is_alive())
+        deliver(Spark(session, cores()), journal, sink, lambda: not parent.is_alive())
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.common.child import Child
 from benchmarks.common.measure import Meter, Usage
 from benchmarks.common.tally import Tally, checksum, verify
-from tailrace.capture.feed import Feed
+from tailrace.capture.fleet import Fleet, Orders
 from tailrace.journal import Journal
 from tailrace.journal.records import Piece
 from tailrace.journal.track import Track
@@ -33,7 +33,7 @@ class Capture:
     def __init__(self, folder: Path, url: str, table: str) -> None:
         journal = Journal.open(folder / "journal", create=True)
         spec = SourceSpec("main", url, tables=Selection((table,)), snapshot="never", owner=journal.id)
-        (feed,) = Feed.all(journal, [spec])
+        (feed,) = Fleet(journal, Orders([spec])).discover(spec)
         (folder / "feed.pickle").write_bytes(pickle.dumps(feed))
         command = [sys.executable, "-m", "benchmarks.common.capturer", str(folder / "feed.pickle")]
         self._child = Child(self.name, command, folder / "capture.log")

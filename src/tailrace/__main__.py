@@ -1,3 +1,5 @@
+import sys
+
 from tailrace.cli import main
 
-main()
+sys.exit(main())

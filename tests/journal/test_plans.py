@@ -1,7 +1,8 @@
 import pytest
 
 from tailrace.capture.scribe import Scribe
-from tailrace.journal.plans import Plan, Plans, Reload
+from tailrace.journal.planner import Plan, Reload
+from tailrace.journal.plans import Plans
 from tailrace.model.changes import Op
 from tailrace.model.events import Found
 from tests.memory import SCHEMA, TABLE, changes, step
@@ -15,29 +16,29 @@ def scribe(track):
 
 
 def test_a_plan_is_replayed_unchanged_until_it_is_done(track, scribe):
-    first = Plans(track.journal, "s").due(["main"])
+    first = Plans(track.journal, "s").due()
     scribe.write(step(changes((Op.INSERT, 1, "a", 0))))
     rival = Plans(track.journal, "s")
-    assert rival.due(["main"]) == first == Plan(1, {}, {"main": 2})
+    assert rival.due() == first == Plan(1, {}, {"main": 2})
     rival.finish(1)
     assert not rival.has_written({"main": 3})
-    assert rival.due(["main"]) == Plan(2, {"main": 2}, {"main": 3})
+    assert rival.due() == Plan(2, {"main": 2}, {"main": 3})
 
 
 def test_segments_without_changes_make_no_plan(track, scribe):
     plans = Plans(track.journal, "s")
-    plans.finish(plans.due(["main"]).number)
+    plans.finish(plans.due().number)
     scribe.write(step(at=5))
-    assert plans.due(["main"]).number == 1
+    assert plans.due().number == 1
     assert plans.has_written({"main": 3})
 
 
 def test_a_reload_is_owed_until_its_plan_is_done(track, scribe):
     plans = Plans(track.journal, "s")
-    plans.finish(plans.due(["main"]).number)
+    plans.finish(plans.due().number)
     plans.reloads.send(Reload("main", TABLE))
     assert not plans.has_written({})
-    assert plans.due(["main"]).reload == (Reload("main", TABLE),)
+    assert plans.due().reload == (Reload("main", TABLE),)
     assert not plans.has_written({})
     plans.finish(2)
     assert plans.has_written({"main": 2})
@@ -50,9 +51,9 @@ def test_a_frozen_planner_does_not_revive_an_old_number(track, scribe, monkeypat
     def overtaken(*arguments):
         for i in range(70):
             scribe.write(step(changes((Op.INSERT, i, "a", 0))))
-            rival.finish(rival.due(["main"]).number)
+            rival.finish(rival.due().number)
         assert rival.get(1) is None
         return extend(*arguments)
 
     monkeypatch.setattr(frozen, "_extend", overtaken)
-    assert frozen.due(["main"]).number == 70
+    assert frozen.due().number == 70

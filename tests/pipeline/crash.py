@@ -20,7 +20,8 @@ from deltalake import DeltaTable, QueryBuilder
 from pyiceberg.table import StaticTable
 
 from tailrace.journal import Journal
-from tailrace.journal.lease import Lease
+from tailrace.journal.board import TASKS
+from tailrace.journal.lease import holders
 from tailrace.journal.plans import Plans
 from tailrace.sandbox.bank import Bank
 from tests.command import Instance, tailrace
@@ -124,17 +125,10 @@ def _all_rows(stage, name):
 
 def _kill_capture_task(journal, instance):
     ours = {process.pid: process for process in instance.family()}
-    for name in journal.store.names("leases"):
-        if name.startswith("capture") and (holder := Lease(journal.store, _duty(name)).holder()):
-            assert holder.pid != instance.process.pid, "capture runs on an executor"
-            with suppress(psutil.NoSuchProcess):
-                ours[holder.pid].kill()
-            return
-    raise AssertionError("nothing is capturing")
-
-
-def _duty(lease_file):
-    return lease_file.removesuffix(".json").replace("%20", " ").replace("%2F", "/")
+    holder, *_ = eventually(lambda: holders(journal.store, TASKS)).values()
+    assert holder.pid != instance.process.pid, "capture runs on an executor"
+    with suppress(psutil.NoSuchProcess):
+        ours[holder.pid].kill()
 
 
 def _freeze_and_wake(folder, first, delivers):

@@ -10,16 +10,17 @@ from deltalake import DeltaTable, write_deltalake
 
 from tailrace.capture.crew import Crew
 from tailrace.capture.scribe import Scribe
-from tailrace.journal.plans import Plans, Reload
+from tailrace.journal.planner import Reload
+from tailrace.journal.plans import Plans
 from tailrace.model import events
 from tailrace.model.changes import Op
-from tailrace.model.errors import ConfigError, Damaged
+from tailrace.model.errors import Damaged
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline.delivery import deliver
 from tailrace.pipeline.jobs import Spark
 from tailrace.reconcile import compare
-from tailrace.reconcile.verify import verify_sink
+from tailrace.reconcile.copies import verify_sink
 from tests.memory import ABSENT, SCHEMA, TABLE, changes, step, transaction
 from tests.pipeline.crash import DeltaLake, IcebergLake
 
@@ -38,17 +39,17 @@ class Rig:
     @contextmanager
     def running(self):
         with Crew() as self.crew:
-            self.crew.start(
-                lambda: deliver(self.spark, self.track.journal, [self.track], self.spec, self.crew.stopped)
-            )
+            self.crew.start(lambda: deliver(self.spark, self.track.journal, self.spec, self.crew.stopped))
             yield
 
     def write(self, *happened):
         self.scribe.write(step(*happened))
-        self.plans.await_written({self.track.name: self.track.head()}, lambda: self.crew.wait(0.05))
+        self.plans.await_written(
+            {self.track.name: self.track.head()}, lambda: self.crew.wait(0.05), self.spec.policy
+        )
 
     def verify(self, table=TABLE):
-        return verify_sink(self.spark, self.track, self.spec, [table])[table]
+        return verify_sink(self.spark, self.track.journal, self.spec, [("main", table)])["main", table]
 
 
 @pytest.fixture
@@ -159,6 +160,10 @@ def test_a_damaged_segment_stops_the_sink_and_is_named(rig):
 
 def test_two_tables_with_one_destination_are_refused_before_any_write(rig):
     twins = (TableId("a_b", "t", "c"), TableId("a", "t", "b_c"))
-    with pytest.raises(ConfigError, match="would both be written"), rig.running():
-        rig.write(*(events.Found(table, SCHEMA, empty=True) for table in twins))
+    with rig.running():
+        rig.write(
+            *(events.Found(table, SCHEMA, empty=True) for table in twins), changes((Op.INSERT, 1, "a", 0))
+        )
+    assert "a_b.c.t of main would be written" in rig.plans.held()["main", twins[1]]
+    assert rig.lake.rows(TABLE) == Counter([(1, "a", 0)])
     assert not (rig.lake.folder / "a_b_c").exists()

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from tailrace.journal.plans import Reload
+from tailrace.capture.fleet import Fleet, Orders
+from tailrace.journal.planner import Reload
 from tailrace.model import events
 from tailrace.model.changes import Op
 from tailrace.model.policy import Policy
@@ -75,7 +76,7 @@ def test_a_held_table_waits_alone_until_it_is_accepted_or_the_policy_changes(rig
     rig.spec = replace(rig.spec, policy=Policy("freeze"))
 
     def held():
-        now = status(rig.track.journal, [], [rig.spec])
+        now = status(Fleet(rig.track.journal, Orders([])), [rig.spec])
         assert now.healthy == (not now.sinks[0].tables)
         return [(table.name, table.cause) for table in now.sinks[0].tables]
 
@@ -111,5 +112,5 @@ def test_a_sinks_substitutions_are_counted(rig):
         rig.write(changes((Op.INSERT, 1, "a\0", 1), (Op.INSERT, 2, "fine", 2)))
         rig.write(changes((Op.BEFORE, 1, "a\0", 1), (Op.AFTER, 1, "\0\0", 1)))
         rig.write(changes((Op.INSERT, 3, None, 3)))
-    (table,) = status(rig.track.journal, [], [rig.spec]).sinks[0].tables
+    (table,) = status(Fleet(rig.track.journal, Orders([])), [rig.spec]).sinks[0].tables
     assert (table.name, table.substituted) == ("db.t", 2)

@@ -6,7 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 from tailrace.capture.crew import Crew
-from tailrace.capture.feed import Feed
+from tailrace.capture.fleet import Fleet, Orders
 from tailrace.journal import Journal
 from tailrace.journal.requests import Request, inbox
 from tailrace.model.spec import Repairs, SinkSpec, SourceSpec
@@ -23,17 +23,11 @@ def pipeline(spark, shop, tmp_path):
 
     class Pipeline:
         def run(self, snapshot, until=Run.drain, **settings):
-            (self.feed,) = Feed.all(
-                journal, [SourceSpec("main", shop.url, snapshot=snapshot, owner=journal.id, **settings)]
-            )
+            source = SourceSpec("main", shop.url, snapshot=snapshot, owner=journal.id, **settings)
+            fleet = Fleet(journal, Orders([source]))
+            (self.feed,) = fleet.discover(source)
             with Crew() as crew:
-                run = Run(
-                    crew,
-                    Spark(spark, 2),
-                    journal,
-                    [self.feed],
-                    [SinkSpec("lake", lake.url, owner=journal.id)],
-                )
+                run = Run(crew, Spark(spark, 2), fleet, [SinkSpec("lake", lake.url, owner=journal.id)])
                 run.start()
                 return until(run)[self.feed]
 

@@ -7,11 +7,11 @@ from collections import Counter
 import pytest
 
 from tailrace.capture.crew import Crew
+from tailrace.journal.lease import Lease
 from tailrace.journal.requests import Request
 from tailrace.model import events
 from tailrace.model.errors import TailraceError
 from tailrace.model.spec import Repairs
-from tailrace.reconcile.mender import wants_repair
 from tailrace.reconcile.patrol import check, patrol
 from tests.harness import eventually
 from tests.memory import KEYLESS, SCHEMA, TABLE, with_rows
@@ -123,7 +123,7 @@ def test_the_patrol_rests_between_checks_of_stale_tables(follow):
     source = with_rows(*ROWS)
     with follow(source, repair=Repairs(stale_every=3600)) as follower, Crew() as crew:
         follower.settle()
-        crew.start(lambda: patrol(follower.cluster, follower.feed, (), crew.stopped))
+        crew.start(lambda: patrol(follower.cluster, follower.fleet, tuple, crew.stopped))
         drift(source, ROWS[0], None)
         eventually(lambda: follower.rows(TABLE) == Counter(ROWS[1:]))
         reads = len(source.reads)
@@ -137,7 +137,7 @@ def test_a_schedule_finds_what_nothing_marked(follow):
     with follow(source, repair=Repairs(every=1)) as follower, Crew() as crew:
         follower.settle()
         first = follower.state(TABLE).read_time
-        crew.start(lambda: patrol(follower.cluster, follower.feed, (), crew.stopped))
+        crew.start(lambda: patrol(follower.cluster, follower.fleet, tuple, crew.stopped))
         source.change(ROWS[0], None, logged=False)
         eventually(lambda: follower.rows(TABLE) == Counter(ROWS[1:]))
     assert follower.state(TABLE).read_time >= first + 1
@@ -146,14 +146,14 @@ def test_a_schedule_finds_what_nothing_marked(follow):
 def test_under_approval_only_the_first_read_is_unasked(follow):
     source = with_rows(*ROWS)
     with follow(source, repair=Repairs(approval=True)) as follower:
-        assert wants_repair(follower.feed, follower.state(TABLE))
+        assert follower.feed.wants_repair(follower.state(TABLE))
         follower.settle()
         drift(source, ROWS[0], None)
         assert follower.mend_stale() == []
         source.log.append(events.Unreadable(TABLE, "a gap"))
-        assert not wants_repair(follower.feed, follower.catch_up()[TABLE])
+        assert not follower.feed.wants_repair(follower.catch_up()[TABLE])
         follower.watch.ask(Request(repair=(TABLE,)))
-        assert wants_repair(follower.feed, follower.state(TABLE))
+        assert follower.feed.wants_repair(follower.state(TABLE))
         follower.settle()
     assert (follower.rows(TABLE), follower.state(TABLE).stale) == (Counter(ROWS[1:]), "")
 
@@ -181,11 +181,11 @@ def test_a_failed_check_is_shown_until_the_table_needs_none(follow, monkeypatch)
     source = with_rows(*ROWS)
     with follow(source) as follower, Crew() as crew:
         follower.settle()
-        lease = follower.feed.lease("patrol")
+        lease = Lease(follower.journal.store, "patrol")
         with monkeypatch.context() as patch:
             patch.setattr(source, "split", refuse)
             drift(source, ROWS[0], None)
-            crew.start(lambda: patrol(follower.cluster, follower.feed, (), crew.stopped))
-            assert "no grant" in eventually(lambda: lease.holder() and lease.holder().error)
+            crew.start(lambda: patrol(follower.cluster, follower.fleet, tuple, crew.stopped))
+            assert "no grant" in eventually(lambda: lease.holder() and lease.holder().reports)["main"].error
         follower.repair(TABLE)
-        eventually(lambda: not lease.holder().error)
+        eventually(lambda: not lease.holder().reports)

@@ -27,7 +27,7 @@ class SourceContract:
     def follower(self, stage, t, tmp_path):
         follower = Follower(tmp_path / "journal", stage.url, tables=Selection((f"{t}*",), (f"{t}_not",)))
         yield follower
-        open_source(follower.spec).drop()
+        open_source(follower.spec).drop(follower.feed.partition)
 
     def assert_equal(self, follower, stage, t):
         follower.settle()

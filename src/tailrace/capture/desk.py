@@ -65,7 +65,7 @@ class Desk:
                 if signal.action == "remove":  # counted here, as their partitions have left the roster
                     tracks = Track.all(self._fleet.journal)
                     progress.tables = sum(len(self._covered(rules, track)) for track in tracks)
-                if not progress.tables:
+                if not progress.tables and not (signal.action == "remove" and any(r.within for r in rules)):
                     progress.error = "no table matches. Patterns are globs such as 'shop.*'."
                 self._signals.close(Outcome(signal, progress.tables, progress.error))
                 del self._progress[signal.id], self._rules[signal.id]
@@ -126,7 +126,9 @@ class Desk:
         progress: _Progress,
     ) -> bool:
         name, place = feed.track.name, roster.places[feed.track.name]
-        if place.leaving or (place.slot is not None and reports.get(name, Report()).version < progress.version):
+        if place.leaving or (
+            place.slot is not None and reports.get(name, Report()).version < progress.version
+        ):
             return False
         if signal.action in READS and any(request.repair for request in inbox(feed.track).pending().values()):
             return False

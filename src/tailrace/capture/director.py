@@ -72,7 +72,9 @@ def capture(fleet: Fleet, stopped: Callable[[], bool], launcher: Launcher | None
     # Before format 2, each partition had a lease of its own.
     while not stopped() and any(duty.startswith(f"{DIRECTOR} ") for duty in holders(store)):
         pause(0.5, stopped)
-    serve(partial(Lease, store, DIRECTOR), lambda lease: _Director(fleet, launch, lease).run(stopped), stopped)
+    serve(
+        partial(Lease, store, DIRECTOR), lambda lease: _Director(fleet, launch, lease).run(stopped), stopped
+    )
 
 
 @dataclass
@@ -124,7 +126,9 @@ class _Director:
             self._ending, self._lease.version = True, 0  # which ends the tasks, each after its last write
             self._lease.post()
             deadline = time.monotonic() + _PARTING_SECONDS
-            while time.monotonic() < deadline and any(j.ended and not j.ended.done() for j in self._all_jobs()):
+            while time.monotonic() < deadline and any(
+                j.ended and not j.ended.done() for j in self._all_jobs()
+            ):
                 time.sleep(0.005)
         for job in self._all_jobs():
             _raise_failure(job)
@@ -195,7 +199,7 @@ class _Director:
             report = reports.get(name, Report())
             if place.source in sources and place.source not in self._partitions:
                 places[name] = place
-            # A source that is no longer configured may have lost its password too, and is not retried for ever.
+            # A source that has left the configuration may lack its password, and is not tried for ever.
             elif name not in places and not (
                 place.leaving and (report.left or (report.hopeless and place.source not in sources))
             ):

@@ -54,4 +54,6 @@ class Fleet:
     def _feeds(self, roster: Roster, source: SourceSpec) -> list[Feed]:
         opened = open_source(roster.spec(source))
         places = [p.partition for p in roster.places.values() if p.source == source.name and not p.leaving]
-        return [Feed.of(self.journal, source, name) for name in (places if opened.grows else opened.partitions())]
+        return [
+            Feed.of(self.journal, source, name) for name in (places if opened.grows else opened.partitions())
+        ]

@@ -48,7 +48,9 @@ class Roster:
 def relevant(rules: Iterable[Rule], source: str, partition: str) -> tuple[Rule, ...]:
     """A named partition is a database, and need not start again for a rule about another."""
     return tuple(
-        rule for rule in rules if rule.source in ("", source) and (not partition or rule.within in ("", partition))
+        rule
+        for rule in rules
+        if rule.source in ("", source) and (not partition or rule.within in ("", partition))
     )
 
 
@@ -57,7 +59,7 @@ def with_rule(rules: Sequence[Rule], new: Rule) -> tuple[Rule, ...]:
 
     def overruled(old: Rule) -> bool:
         in_scope = new.source in ("", old.source) and new.within in ("", old.within)
-        return in_scope and new.pattern in ("*", old.pattern)
+        return in_scope and (new.pattern in ("*", old.pattern) or bool(new.within and new.is_all_of(new.within)))
 
     return (*(rule for rule in rules if not overruled(rule)), new)
 
@@ -65,7 +67,7 @@ def with_rule(rules: Sequence[Rule], new: Rule) -> tuple[Rule, ...]:
 def spread(names: Collection[str], before: Mapping[str, int], count: int, even: bool) -> dict[str, int]:
     """A slot for each name. None moves unless its slot is gone, or must be shared to make the load `even`."""
     slots: list[list[str]] = [[] for _ in range(count)]
-    homeless = []
+    homeless: list[str] = []
     for name in sorted(names):
         (slots[before[name]] if before.get(name, count) < count else homeless).append(name)
     if even:

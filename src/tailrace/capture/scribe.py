@@ -26,7 +26,9 @@ from tailrace.model.spec import Rule, decision
 class Scribe:
     """Takes the track over. After any exception, make a new one: that also forgets open fragments."""
 
-    def __init__(self, track: Track, *, snapshots: bool = True, idle: Mapping[int, events.Position] | None = None) -> None:
+    def __init__(
+        self, track: Track, *, snapshots: bool = True, idle: Mapping[int, events.Position] | None = None
+    ) -> None:
         self._track = track
         self._snapshots = snapshots
         self._writer = Writer(track, idle)

@@ -154,7 +154,9 @@ class Shift:
         if state.position is not None and any(t.status != "gone" or t.paused for t in state.tables.values()):
             scribe = self._take_over()
             assert scribe.state.position is not None
-            ends = [Gone(t.table, "it was removed") for t in scribe.state.tables.values() if t.status != "gone"]
+            ends = [
+                Gone(t.table, "it was removed") for t in scribe.state.tables.values() if t.status != "gone"
+            ]
             scribe.write(Step(ends, scribe.state.position), pauses=())
             self._tell(head=scribe.state.sequence)
         self._inbox.remove(self._inbox.pending())

@@ -143,7 +143,7 @@ class _Task:
         if any(self._notes.get(name) != note for name, note in idle.items()):
             self._written |= idle
             write_notes(self._store, self._name, self._written)
-            # Whoever is granted a track after this will see its note, so the source may forget what it covers.
+            # Whoever is granted a track after this sees its note, so the source may forget what it covers.
             self._read_roster()
             self._notes.update((name, note) for name, note in idle.items() if self._permits(name))
 

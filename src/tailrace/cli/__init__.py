@@ -6,25 +6,30 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Sequence
 
 from tailrace.model.errors import ConfigError, TailraceError
 
 
-def main() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's character set
-        sys.stdout.reconfigure(errors="backslashreplace")
+def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's character set
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from tailrace.cli.commands import app
 
-        app(prog_name="tailrace")
+        app(None if arguments is None else list(arguments), prog_name="tailrace")
+    except SystemExit as end:
+        return int(end.code or 0)
     except TailraceError as error:
         from tailrace.cli.output import printable
 
         print(f"tailrace: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ConfigError) else 1)
+        return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
-        sys.exit(130)
+        return 130
     except BrokenPipeError:  # as in `tailrace tail | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

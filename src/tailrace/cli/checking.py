@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tailrace.cli.output import count, say, show
+from tailrace.capture.roster import Roster, latest
+from tailrace.cli.output import count, say, show, show_columns
 from tailrace.config import Config
+from tailrace.journal import Journal
 from tailrace.journal.select import hint
 from tailrace.model.errors import ConfigError, TailraceError
+from tailrace.model.routes import Destination, destination
 from tailrace.model.schema import TableId
 from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec, SourceSpec, matches
 from tailrace.plugins import open_sink, open_source
 
+_Selected = list[tuple[str, TableId]]  # with their sources' names
 
-def check(config: Config) -> bool:
+
+def check(config: Config, plan: bool) -> bool:
     sound = True
-    tables: list[tuple[str, TableId]] = []
-    specs: list[SourceSpec | SinkSpec] = [*config.sources, *config.sinks]
+    tables: _Selected = []
+    specs: list[SourceSpec | SinkSpec] = [*_with_signals(config), *config.sinks]
     for spec in specs:
         try:
-            findings = _findings(spec, tables)
+            findings = _of_source(spec, tables) if isinstance(spec, SourceSpec) else _of_sink(spec, tables)
         except ConfigError:
             raise
         except TailraceError as error:
@@ -32,57 +38,106 @@ def check(config: Config) -> bool:
             f"{_subject(spec)}: {'NOT READY' if fatal else 'ready' + selected * isinstance(spec, SourceSpec)}"
         )
         for finding in findings:
-            show(f"  {'problem' if finding.fatal else 'warning'}: {finding.problem}")
+            show(f"  {'problem' if finding.fatal else 'warning'}: {_where(finding)}{finding.problem}")
             for line in finding.fix.splitlines():
                 show(f"      fix: {line}")
+        if plan and isinstance(spec, SinkSpec):
+            show_columns([_plan_row(*each) for each in _destinations(spec, tables)], "  ")
     return sound
 
 
-def preflight(sources: Sequence[SourceSpec], sinks: Sequence[SinkSpec]) -> None:
-    """Fail in a second rather than after Spark has started."""
-    for sink in sinks:  # a mistake in its settings is reported even if the source is down
+def preflight(config: Config, last: Config | None, sinks: bool = True) -> None:
+    """Fail in a second rather than after Spark has started.
+
+    What worked in the `last` run must not keep all else from starting: it backs off, or is held, alone.
+    """
+    for sink in (
+        config.sinks if sinks else ()
+    ):  # a mistake in its settings is reported even if a source is down
         open_sink(sink)
-    tables: list[tuple[str, TableId]] = []
-    specs: list[SourceSpec | SinkSpec] = [*sources, *sinks]
-    for spec in specs:
-        findings = _findings(spec, tables)
-        if fatal := [finding for finding in findings if finding.fatal]:
-            more = f" ('tailrace check' lists {len(fatal) - 1} more.)" * (len(fatal) > 1)
-            raise TailraceError(fatal[0].problem, f"Fix: {fatal[0].fix}{more}")
-        for finding in findings:
-            say(" ".join(f"Warning: {finding.problem.rstrip('.')}. {finding.fix}".split()))
+    tables: _Selected = []
+    tried = (
+        {(source.name, source.url) for source in last.sources} if last and len(config.sources) > 1 else set()
+    )
+    for source in _with_signals(config):
+        spared = (source.name, source.url) in tried
+        try:
+            findings = _of_source(source, tables)
+        except TailraceError as error:
+            if not spared:
+                raise
+            findings = [Finding(error.cause, error.remedy)]
+        _judge([replace(f, fatal=False) if spared or f.partition else f for f in findings])
+    selections = [source.tables for source in config.sources]
+    same = last is not None and selections == [source.tables for source in last.sources]
+    routes = {sink.name: sink.policy.routes for sink in last.sinks} if last and same else {}
+    for sink in config.sinks if sinks else ():
+        _judge(_of_sink(sink, tables, fatal=routes.get(sink.name) != sink.policy.routes))
 
 
 def reach(sources: Sequence[SourceSpec]) -> None:
-    """Fail at once if a source is down or refuses us."""
-    for spec in sources:
-        open_source(spec).tables()
+    """Fail at once if the only source is down or refuses us."""
+    if len(sources) == 1:
+        open_source(sources[0]).tables()
 
 
-def _findings(spec: SourceSpec | SinkSpec, selected: list[tuple[str, TableId]]) -> list[Finding]:
-    """A source adds its tables to `selected`; a sink is checked against them."""
-    if isinstance(spec, SinkSpec):
-        return [*open_sink(spec).check(), *_collisions(spec, selected)]
-    source = open_source(spec)
+def _with_signals(config: Config) -> list[SourceSpec]:
+    roster = latest(Journal.open(config.journal).store) if Journal.exists(config.journal) else Roster()
+    return [roster.spec(source) for source in config.sources]
+
+
+def _judge(findings: Sequence[Finding]) -> None:
+    if fatal := [finding for finding in findings if finding.fatal]:
+        more = f" ('tailrace check' lists {len(fatal) - 1} more.)" * (len(fatal) > 1)
+        raise TailraceError(fatal[0].problem, f"Fix: {fatal[0].fix}{more}")
+    for finding in findings:
+        say(" ".join(f"Warning: {_where(finding)}{finding.problem.rstrip('.')}. {finding.fix}".split()))
+
+
+def _of_source(spec: SourceSpec, selected: _Selected) -> list[Finding]:
+    """Adds its tables to `selected`."""
+    source, selection = open_source(spec), spec.tables
     findings = list(source.check())
-    if not any(finding.fatal for finding in findings):
+    if not any(finding.fatal and not finding.partition for finding in findings):
         tables = source.tables()
-        selected += [(spec.name, table) for table in tables if table in spec.tables]
-        for pattern in spec.tables.include:
+        selected += [(spec.name, t) for t in tables if t in selection and not selection.is_signal_table(t)]
+        for pattern in filter(None, (*selection.include, selection.signals)):
             if not any(matches(pattern, table) for table in tables):
                 findings.append(Finding(f"No table matches '{pattern}'", hint(pattern, tables), fatal=False))
     return findings
 
 
-def _collisions(spec: SinkSpec, tables: Sequence[tuple[str, TableId]]) -> Iterator[Finding]:
+def _of_sink(spec: SinkSpec, tables: _Selected, fatal: bool = True) -> list[Finding]:
+    findings = list(open_sink(spec).check())
+    for route in spec.policy.routes if tables else ():
+        if not any(route.match(source, table) is not None for source, table in tables):
+            fix = f"Tables have names such as {tables[0][1]}; see 'tailrace check --plan'."
+            findings.append(Finding(f"No table matches the route from '{route.pattern}'", fix, fatal=False))
+    kinds: dict[str, tuple[str, tuple[str, ...]]] = {}
+    owners: dict[tuple[str, tuple[str, ...]], str] = {}
+    for name, to, place in _destinations(spec, tables):
+        first, tenancy = kinds.setdefault(place, (name, to.tenancy))
+        owner = owners.setdefault((place, to.values), name) if tenancy == to.tenancy else first
+        if owner != name:
+            fix = "Exclude one of them, or route them apart."
+            findings.append(Finding(f"{owner} and {name} would both be written to {place}", fix, fatal))
+    return findings
+
+
+def _destinations(spec: SinkSpec, tables: _Selected) -> Iterator[tuple[str, Destination, str]]:
     sink = open_sink(spec)
-    owners: dict[str, str] = {}
     for source, table in tables:
-        place, name = sink.locate(table), f"{table} of {source}"
-        if owners.setdefault(place, name) != name:
-            yield Finding(
-                f"{owners[place]} and {name} would both be written to {place}", "Exclude one of them."
-            )
+        to = destination(spec.policy.routes, source, table)
+        yield f"{table} of {source}", to, sink.locate(to.table)
+
+
+def _plan_row(name: str, to: Destination, place: str) -> list[str]:
+    key = ", ".join(f"{column} = {value!r}" for column, value in zip(to.tenancy, to.values, strict=True))
+    return [name, "->", place, f"with {key}" if key else ""]
+
+
+def _where(finding: Finding) -> str:
+    return f"in {finding.partition}: " if finding.partition else ""
 
 
 def _subject(spec: SourceSpec | SinkSpec) -> str:

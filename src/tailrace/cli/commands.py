@@ -10,9 +10,11 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli import checking, looking, running
+from tailrace.cli import checking, looking, running, signalling
 from tailrace.cli.output import show
-from tailrace.cli.setup import Arguments, begin, configure, owned, resume
+from tailrace.cli.reloading import Reloader
+from tailrace.cli.setup import Arguments, begin, configure, last_run, owned, resume
+from tailrace.journal.signals import Action
 from tailrace.model.errors import ConfigError
 from tailrace.plugins import open_source
 
@@ -28,12 +30,15 @@ class Format(StrEnum):
 Urls = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE [SINK]]", show_default=False)]
 Tables = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE [SINK]] [TABLE]...", show_default=False)]
 File = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file. [default: ./tailrace.yaml]")]
-JournalFolder = Annotated[str | None, typer.Option("--journal", metavar="DIR", help="[default: .tailrace]")]
+JournalFolder = Annotated[
+    str | None, typer.Option("--journal", metavar="DIR", help="A folder or a URL. [default: .tailrace]")
+]
 Patterns = Annotated[
     list[str] | None, typer.Option("--tables", metavar="GLOB", help="Such as 'shop.*'. Repeatable.")
 ]
 Snapshot = Annotated[str | None, typer.Option(metavar="MODE", help="initial (the default), never or only.")]
 Master = Annotated[str | None, typer.Option(metavar="URL", help="Spark's master. [default: local]")]
+Wait = Annotated[bool, typer.Option(help="Wait until it is done, or only store the signal.")]
 Once = Annotated[bool, typer.Option("--once", help="End when all that is committed now has been dealt with.")]
 
 
@@ -61,11 +66,12 @@ def run(
     once: Once = False,
 ) -> None:
     """Snapshot, then follow: tailrace run mysql://user:pw@host/shop delta:./lake"""
-    settings = owned(configure(Arguments(urls or (), config, journal, tables or (), snapshot, master)))
+    arguments = Arguments(urls or (), config, journal, tables or (), snapshot, master)
+    reloader, settings = Reloader.of(arguments), owned(configure(arguments))
     if not settings.sinks:
         raise ConfigError("No sink is given", "Add one, such as delta:./lake, or use 'tailrace capture'.")
-    checking.preflight(settings.sources, settings.sinks)
-    _exit(running.run(begin(settings), once))
+    checking.preflight(settings, last_run(settings))
+    _exit(running.run(begin(settings), once, reloader))
 
 
 @app.command()
@@ -78,28 +84,34 @@ def capture(
     once: Once = False,
 ) -> None:
     """Follow the log into the journal, without Spark. A later run delivers it."""
-    settings = owned(configure(Arguments(urls or (), config, journal, tables or (), snapshot)))
-    checking.preflight(settings.sources, ())
-    _exit(running.capture_only(begin(settings), once))
+    arguments = Arguments(urls or (), config, journal, tables or (), snapshot)
+    reloader, settings = Reloader.of(arguments), owned(configure(arguments))
+    checking.preflight(settings, last_run(settings), sinks=False)
+    _exit(running.capture_only(begin(settings), once, reloader))
 
 
 @app.command()
 def check(
-    urls: Urls = None, config: File = None, journal: JournalFolder = None, tables: Patterns = None
+    urls: Urls = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    tables: Patterns = None,
+    plan: Annotated[bool, typer.Option("--plan", help="Also show where each table goes.")] = False,
 ) -> None:
     """List every missing setting or grant, with the statement that fixes it."""
-    _exit(checking.check(owned(configure(Arguments(urls or (), config, journal, tables or ())))))
+    _exit(checking.check(owned(configure(Arguments(urls or (), config, journal, tables or ()))), plan))
 
 
 @app.command()
 def status(
-    urls: Urls = None,
+    words: Tables = None,
     config: File = None,
     journal: JournalFolder = None,
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
 ) -> None:
-    """Show each source, table and sink."""
-    _exit(looking.status(resume(Arguments(urls or (), config, journal)), as_json))
+    """Show each source, table and sink, or only some databases or tables."""
+    arguments = Arguments(words or (), config, journal)
+    _exit(looking.status(resume(arguments), arguments.patterns, as_json))
 
 
 @app.command()
@@ -119,24 +131,45 @@ def verify(
 
 @app.command()
 def repair(
-    words: Tables = None, config: File = None, journal: JournalFolder = None, master: Master = None
+    words: Tables = None,
+    config: File = None,
+    journal: JournalFolder = None,
+    master: Master = None,
+    wait: Wait = True,
 ) -> None:
     """Read tables again and deliver the difference; refill a sink's table that is damaged."""
     arguments = Arguments(words or (), config, journal, master=master)
     if not arguments.patterns:
         raise ConfigError("No table is named", "Name those to repair, or '*' for all.")
     setup = resume(arguments)
+    if not wait:
+        _exit(signalling.send(setup, "repair", arguments.patterns, wait))
     checking.reach(setup.config.sources)
     _exit(running.repair(setup, arguments.patterns))
 
 
 @app.command("resume")
-def resume_held(words: Tables = None, config: File = None, journal: JournalFolder = None) -> None:
-    """Accept the new schema of tables that a sink's policy holds."""
+def resume_held(
+    words: Tables = None, config: File = None, journal: JournalFolder = None, wait: Wait = True
+) -> None:
+    """End a pause, or accept the new schema of tables that a sink's policy holds."""
     arguments = Arguments(words or (), config, journal)
-    if not arguments.patterns:
-        raise ConfigError("No table is named", "Name those to resume, or '*' for all.")
-    running.resume_held(resume(arguments), arguments.patterns)
+    _exit(signalling.resume(resume(arguments), arguments.patterns, wait))
+
+
+def _signal_command(action: Action, help: str) -> None:
+    @app.command(action, help=help)
+    def send(
+        words: Tables = None, config: File = None, journal: JournalFolder = None, wait: Wait = True
+    ) -> None:
+        arguments = Arguments(words or (), config, journal)
+        _exit(signalling.send(resume(arguments), action, arguments.patterns, wait))
+
+
+_signal_command("pause", "Stop delivering databases or tables. Their changes are kept until 'resume'.")
+_signal_command("snapshot", "Read tables again, and deliver every row.")
+_signal_command("add", "Follow databases or tables that the configuration leaves out.")
+_signal_command("remove", "Stop following databases or tables. A merged table loses their rows.")
 
 
 @app.command()
@@ -158,10 +191,15 @@ def tail(
 def drop(urls: Urls = None, config: File = None, journal: JournalFolder = None) -> None:
     """Remove what Tailrace made on its sources, such as a replication slot. Journal and sinks stay."""
     setup = resume(Arguments(urls or (), config, journal))
-    if any(feed.lease("capture").holder() for feed in setup.feeds):
+    if setup.is_running():
         raise ConfigError("This pipeline is running", "Stop it first.")
     for spec in setup.config.sources:
-        for line in open_source(spec).drop() or ["nothing to remove"]:
+        source = open_source(spec)
+        known = [
+            place.partition for place in setup.fleet.roster().places.values() if place.source == spec.name
+        ]
+        lines = [line for name in dict.fromkeys([*known, *source.partitions()]) for line in source.drop(name)]
+        for line in lines or ["nothing to remove"]:
             show(f"{spec.name}: {line}")
 
 

@@ -10,37 +10,63 @@ from dataclasses import asdict
 
 from tailrace.cli.output import count, say, show, show_columns
 from tailrace.cli.setup import Setup
+from tailrace.journal.board import Heads
 from tailrace.journal.select import find_tables
+from tailrace.journal.track import Track
 from tailrace.model.schema import TableId
 from tailrace.model.spec import matches
 from tailrace.observe import status as observed
 from tailrace.observe.tail import messages
 
+_LISTED = 40  # with more tables than this, those that are simply live are only counted
 
-def status(setup: Setup, as_json: bool) -> bool:
-    now = observed.status(setup.journal, setup.feeds, setup.config.sinks)
+
+def status(setup: Setup, patterns: Sequence[str], as_json: bool) -> bool:
+    now = observed.status(setup.fleet, setup.config.sinks, patterns)
+    if patterns and not now.partitions:
+        find_tables(setup.journal, patterns, databases=True)  # for its hint
     if as_json:
         print(json.dumps({"healthy": now.healthy, **asdict(now)}, indent=2))
         return now.healthy
     show(f"journal {now.journal}")
+    brief = not patterns and sum(len(partition.tables) for partition in now.partitions) > _LISTED
     for partition in now.partitions:
         facts = [_activity(partition.running, partition.error), f"segment {partition.segment}"]
         if partition.lag is not None:
             facts.append(f"{partition.lag:.1f} s behind")
         elif partition.age is not None:
             facts.append(f"written {partition.age:,.0f} s ago")
+        if partition.task is not None and len(now.partitions) > 1:
+            facts.append(f"task {partition.task}")
         show(f"source {partition.name}: {', '.join(facts)}")
-        show_columns([_table_row(table) for table in partition.tables], "  ")
+        if brief or len(partition.databases) > 1:
+            show_columns([_database_row(database) for database in partition.databases], "  ")
+        notable = [
+            t
+            for t in partition.tables
+            if t.state not in ("live", "paused", "gone") or t.stale or t.substituted
+        ]
+        show_columns(
+            [_table_row(table) for table in (notable[:_LISTED] if brief else partition.tables)], "  "
+        )
     for sink in now.sinks:
         behind = f"{count(sink.behind, 'row image')} behind" if sink.behind else "up to date"
         activity = _activity(sink.running, sink.error)
         show(f"sink {sink.name} ({sink.url}): {activity}, batch {sink.plan}, {behind}")
         show_columns([_sink_table_row(table) for table in sink.tables], "  ")
+    for signal in now.signals:
+        name = f"{signal.label or signal.id} ({' '.join([signal.action, *signal.patterns])})"
+        show(f"signal {name}: {signal.state}" + f": {signal.error}" * bool(signal.error))
+    if now.rules:
+        show(f"in force by signal: {'; '.join(now.rules)}")
+    for error in now.errors:
+        show(error)
     return now.healthy
 
 
 def tail(setup: Setup, patterns: Sequence[str], from_start: bool, follow: bool) -> None:
-    positions = {feed.track: 0 if from_start else feed.track.head() for feed in setup.feeds}
+    journal, heads = setup.journal, Heads(setup.journal)
+    positions = {} if from_start else heads.look()
     for states in find_tables(setup.journal, patterns).values():
         for state in states:
             if state.status in ("snapshot", "repair"):
@@ -50,9 +76,10 @@ def tail(setup: Setup, patterns: Sequence[str], from_start: bool, follow: bool) 
         return not patterns or any(matches(pattern, table) for pattern in patterns)
 
     while True:
-        for track, position in positions.items():
-            positions[track] = track.head(position if follow else None)
-            for footer in track.footers(position, positions[track]):
+        for name, head in heads.look().items():
+            track, position = Track(journal, name), positions.get(name, 0)
+            positions[name] = head
+            for footer in track.footers(position, head):
                 for lines in messages(track, footer, wanted):
                     sys.stdout.buffer.write("\n".join([*lines.to_pylist(), ""]).encode())
                 for piece in footer.delivered():
@@ -61,15 +88,21 @@ def tail(setup: Setup, patterns: Sequence[str], from_start: bool, follow: bool) 
         sys.stdout.flush()
         if not follow:
             return
-        time.sleep(0.02)
+        time.sleep(journal.store.tick)
 
 
 def _activity(running: bool, error: str) -> str:
     return f"FAILING ({error})" if error else "running" if running else "not running"
 
 
+def _database_row(database: observed.DatabaseStatus) -> list[str]:
+    states = {"live": database.live, "held": database.held, "paused": database.paused, "gone": database.gone}
+    tables = ", ".join(f"{number:,} {state}" for state, number in states.items() if number)
+    return [f"database {database.name}", tables, count(database.images, "row image")]
+
+
 def _table_row(table: observed.TableStatus) -> list[str]:
-    state = table.state if table.state in ("live", "gone") else f"held ({table.state})"
+    state = table.state if table.state in ("live", "paused", "gone") else f"held ({table.state})"
     state, cause = (f"{state} (stale)", table.stale) if table.stale else (state, table.cause)
     notes = [f"{cause.rstrip('.')}." if cause else "", table.remedy]
     if table.read is not None:

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from tailrace.journal.duty import pause
+from tailrace.model.errors import Unavailable
 from tailrace.observe.news import News
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -43,15 +44,23 @@ def count(number: int, noun: str) -> str:
 
 def report(news: News, stopped: Callable[[], bool]) -> None:
     """Say the news as it comes, with a progress bar while tables are read."""
+    outage = ""
     with _progress_bar() as update:
         while True:
             last = stopped()
-            for line in news.lines():
-                say(line)
+            try:
+                for line in news.lines():
+                    say(line)
+                if not last:
+                    update(*news.progress())
+                outage = ""
+            except Unavailable as error:
+                if not outage:
+                    say(f"The journal is out of reach, and is tried again: {error}")
+                outage = str(error)
             if last:
                 return
-            update(*news.progress())
-            pause(0.5, stopped)
+            pause(news.interval, stopped)
 
 
 @contextmanager
@@ -63,16 +72,16 @@ def _progress_bar() -> Iterator[Callable[[int, int, int], None]]:
 
     def update(tables: int, done: int, total: int) -> None:
         nonlocal said
-        text = f"Reading {count(tables, 'table')}, about {count(total, 'row')}"
+        text = f"Reading {count(tables, 'table')}" + f", about {count(total, 'row')}" * bool(total)
         if not _console.is_terminal:
             if tables and time.monotonic() > said + _PLAIN_PROGRESS_SECONDS:
                 said = time.monotonic()
-                say(f"{text}: {done / max(1, total):.0%}")
+                say(f"{text}: {done / total:.0%}" if total else f"{text}.")
         elif tables:
             if not bar.live.is_started:
                 bar.reset(task)
                 bar.start()
-            bar.update(task, description=text, completed=done, total=total)
+            bar.update(task, description=text, completed=done, total=total or 1)
         elif bar.live.is_started:
             bar.stop()
 

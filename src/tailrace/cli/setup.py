@@ -10,9 +10,12 @@ from pathlib import Path
 
 from tailrace import config
 from tailrace.capture.feed import Feed
+from tailrace.capture.fleet import Fleet, Orders
+from tailrace.capture.roster import DIRECTOR
 from tailrace.config import Config
 from tailrace.journal import Journal
-from tailrace.journal.lease import sweep_leases
+from tailrace.journal.board import TASKS
+from tailrace.journal.lease import holders
 from tailrace.model.errors import ConfigError
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
@@ -32,6 +35,15 @@ class Arguments:
         return [word for word in self.words if _URL.match(word)]
 
     @property
+    def watched(self) -> Path | None:
+        """The file that the configuration comes from, if any."""
+        default = (
+            not (self.words or (self.journal and Journal.exists(self.journal)))
+            and config.DEFAULT_FILE.exists()
+        )
+        return self.file or (config.DEFAULT_FILE if default else None)
+
+    @property
     def patterns(self) -> list[str]:
         return [word for word in self.words if not _URL.match(word)]
 
@@ -42,8 +54,23 @@ class Setup:
     journal: Journal
 
     @cached_property
+    def fleet(self) -> Fleet:
+        return Fleet(self.journal, orders(self.config))
+
+    @property
     def feeds(self) -> list[Feed]:
-        return Feed.all(self.journal, self.config.sources)
+        return list(self.fleet.feeds().values())
+
+    def is_running(self) -> bool:
+        return any(duty.startswith(DIRECTOR) for duty in holders(self.journal.store))
+
+
+def orders(settings: Config) -> Orders:
+    return Orders(settings.sources, settings.spark.tasks, hash(tuple(settings.secrets().items())))
+
+
+def last_run(settings: Config) -> Config | None:
+    return _stored(settings.journal, Arguments())
 
 
 def configure(arguments: Arguments) -> Config:
@@ -62,7 +89,8 @@ def begin(settings: Config) -> Setup:
     journal = Journal.open(settings.journal, create=True)
     journal.save_config(settings.owned_by("").to_json())
     journal.store.sweep()
-    sweep_leases(journal.store)
+    for folder in ("leases", TASKS):
+        holders(journal.store, folder, sweep=True)
     return Setup(settings.owned_by(journal.id), journal)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Collection
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
@@ -80,6 +81,7 @@ class Source(Section):
     start_at: str = ""
     repair: Any = None
     reads: Any = None
+    signal_table: str = ""
 
 
 class Repair(Section):
@@ -94,9 +96,11 @@ class Reads(Section):
 
 
 class Sink(Section):
-    planned = ("route", "transform", "columns", "catalog", "python", "format", "options")
+    planned = ("transform", "columns", "python", "format", "options")
     open_ended = True  # the sink itself checks the other keys
-    url: str
+    url: str = ""
+    catalog: str = ""
+    route: Any = None
     password: str = ""
     every: str = ""
     mode: str = ""
@@ -104,8 +108,28 @@ class Sink(Section):
     dropped_columns: str = ""
 
 
+class Route(Section):
+    to: str
+    removed: str = ""
+
+    @classmethod
+    def check(cls, node: Node) -> dict[str, Node]:
+        """`from` cannot be the name of a field."""
+        if not isinstance(node.value, dict):
+            raise node.error(
+                "Expected a route", 'Write it as {from: "tenant_{tenant}.{table}", to: "saas.{table}"}.'
+            )
+        for name, child in node.value.items():
+            if name in ("from", "to") and not isinstance(child.value, str):
+                raise child.error("Expected a table's name", "Put quotes around one that starts with { or *.")
+            if name != "from" and get_close_matches(name.lower(), ["from"], 1, 0.7):
+                raise child.error("Unknown key", "Did you mean 'from'?")
+        rest = {name: child for name, child in node.value.items() if name != "from"}
+        return node.value | super().check(replace(node, value=rest))
+
+
 class Spark(Section):
-    planned = ("tasks",)
+    tasks: str = ""
     master: str = ""
     conf: dict[str, str] = {}
 

@@ -15,6 +15,7 @@ from tailrace.config.secrets import Vault, expand, holds_secret, is_secret_key
 from tailrace.config.values import Config, SparkSpec
 from tailrace.model.errors import ConfigError
 from tailrace.model.policy import Policy
+from tailrace.model.routes import Route
 from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 from tailrace.plugins import Kind
 
@@ -108,7 +109,17 @@ def _named(top: dict[str, Node], kind: Kind, url: str | None) -> dict[str, Node]
 
 
 def _scheme(sink: Node) -> str:
-    return urls.scheme(keys.Sink.check(sink)["url"], "sink")
+    given = _sink_keys(sink)
+    return "catalog" if "catalog" in given else urls.scheme(given["url"], "sink")
+
+
+def _sink_keys(section: Node) -> dict[str, Node]:
+    given = keys.Sink.check(section)
+    if "url" in given and "catalog" in given:
+        raise given["catalog"].error("'url' is given too", "Keep one of the two.")
+    if "url" not in given and "catalog" not in given:
+        raise section.error("The key 'url' is missing", "Add it, or 'catalog'.")
+    return given
 
 
 def _check_names(sections: dict[str, Node]) -> None:
@@ -162,7 +173,13 @@ def _source(name: str, section: Node, vault: Vault) -> SourceSpec:
         raise section.value["tables"].error(
             "No table is named", "Add a pattern, or leave it out to take all."
         )
-    selection = Selection(include, _patterns(given["exclude"]) if "exclude" in given else ())
+    selection = Selection(
+        include,
+        _patterns(given["exclude"]) if "exclude" in given else (),
+        signals=expand(given["signal_table"]).strip() if "signal_table" in given else "",
+    )
+    if selection.signals.rpartition(".")[2] == "*":
+        raise given["signal_table"].error("This would take every table for signals", "Give the table's name.")
     url, password = _address(given, "source", name, vault)
     return SourceSpec(
         name,
@@ -211,7 +228,7 @@ def _patterns(node: Node) -> tuple[str, ...]:
 
 
 def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
-    given = keys.Sink.check(section)
+    given = _sink_keys(section)
     if node := given.get("mode"):
         keys.choice(node, expand(node), ("merge",), planned=("append", "soft_delete", "scd2"))
     choices = {"schema_changes": ("evolve", "add_only", "freeze"), "dropped_columns": ("keep", "drop")}
@@ -219,13 +236,38 @@ def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
         key: keys.choice(given[key], expand(given[key]), choices[key]) for key in choices if key in given
     }
     every = keys.seconds(given["every"], expand(given["every"])) if "every" in given else 0.0
-    url, password = _address(given, "sink", name, vault)
+    if "catalog" in given:
+        url, password = f"catalog:{expand(given['catalog']).strip()}", None
+    else:
+        url, password = _address(given, "sink", name, vault)
+    routes = _routes(given["route"]) if "route" in given else ()
     options = {
         key: _typed(node, _setting(node, key, f"sink.{name}.{key}", vault))
         for key, node in given.items()
         if key not in keys.Sink.model_fields
     }
-    return SinkSpec(name, url, password, every, options, policy=Policy(**policy))
+    return SinkSpec(name, url, password, every, options, policy=Policy(**policy, routes=routes))
+
+
+def _routes(node: Node) -> tuple[Route, ...]:
+    routes = []
+    for item in node.value if isinstance(node.value, list) else [node]:
+        given = keys.Route.check(item)
+        removed = given.get("removed")
+        keep = bool(
+            removed and removed.value and keys.choice(removed, expand(removed), ("delete", "keep")) == "keep"
+        )
+        routes.append(
+            Route(
+                expand(given["from"]).strip() if "from" in given else "*", expand(given["to"]).strip(), keep
+            )
+        )
+        try:
+            routes[-1].check()
+        except ValueError as error:
+            example = 'Write it like {from: "tenant_{tenant}.{table}", to: "saas.{table}"}.'
+            raise item.error(str(error), example) from None
+    return tuple(routes)
 
 
 def _setting(node: Node, key: str, label: str, vault: Vault) -> Any:
@@ -262,4 +304,5 @@ def _spark(section: Node, master: str | None, vault: Vault) -> SparkSpec:
     if master is None and "master" in given:
         master = expand(given["master"]).strip()
     conf = _setting(given["conf"], "conf", "spark", vault) if "conf" in given else {}
-    return SparkSpec(master or None, conf)
+    tasks = keys.whole_number(given["tasks"], expand(given["tasks"]), 1000) if "tasks" in given else None
+    return SparkSpec(master or None, conf, tasks)

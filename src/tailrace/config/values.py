@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 from tailrace.model.errors import Damaged
 from tailrace.model.policy import Policy
+from tailrace.model.routes import Route
 from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 
 _SECRET = "$secret"  # no key in a file may start with `$`
@@ -17,11 +21,12 @@ _SECRET = "$secret"  # no key in a file may start with `$`
 class SparkSpec:
     master: str | None = None
     conf: Mapping[str, str | Secret] = field(default_factory=dict)
+    tasks: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    journal: str  # an absolute path
+    journal: str  # an absolute path, or a URL
     sources: tuple[SourceSpec, ...]
     sinks: tuple[SinkSpec, ...] = ()
     spark: SparkSpec = field(default_factory=SparkSpec)
@@ -34,6 +39,12 @@ class Config:
             sinks=tuple(replace(sink, owner=journal_id, journal=place) for sink in self.sinks),
         )
 
+    def secrets(self) -> dict[str, str]:
+        """The environment variables that its sources and sinks refer to, as far as they are set."""
+        text = json.dumps(_stored([self.sources, self.sinks]))
+        names = re.findall(rf'"{re.escape(_SECRET)}": "(\w+)"|=\$\{{(\w+)\}}', text)
+        return {name: os.environ[name] for pair in names for name in pair if name in os.environ}
+
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = _stored(self)
         return data
@@ -45,7 +56,7 @@ class Config:
             return cls(
                 data["journal"],
                 tuple(_source(**source) for source in data["sources"]),
-                tuple(SinkSpec(**{**sink, "policy": Policy(**sink["policy"])}) for sink in data["sinks"]),
+                tuple(SinkSpec(**{**sink, "policy": _policy(**sink["policy"])}) for sink in data["sinks"]),
                 SparkSpec(**data["spark"]),
             )
         except (KeyError, TypeError) as error:
@@ -56,8 +67,12 @@ class Config:
 
 
 def _source(tables: dict[str, Any], repair: dict[str, Any], reads: dict[str, Any], **rest: Any) -> SourceSpec:
-    selection = Selection(tuple(tables["include"]), tuple(tables["exclude"]))
+    selection = Selection(tuple(tables["include"]), tuple(tables["exclude"]), (), tables.get("signals", ""))
     return SourceSpec(**rest, tables=selection, repair=Repairs(**repair), reads=Reads(**reads))
+
+
+def _policy(routes: Sequence[dict[str, Any]] = (), **rest: Any) -> Policy:
+    return Policy(**rest, routes=tuple(Route(**route) for route in routes))
 
 
 def _stored(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Following many tracks at the cost of a few. Each capture task's lease tells how far its tracks have come."""
+"""Following many tracks at the cost of a few. A capture task's lease tells how far its tracks have come."""
 
 from __future__ import annotations
 

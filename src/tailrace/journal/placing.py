@@ -44,9 +44,20 @@ class Placing:
     """From the shapes `before` a plan to those `after` it. `fresh` tables have their first change in it."""
 
     def __init__(
-        self, journal: Journal, before: Shapes, after: Shapes, start: Mapping[str, int], fresh: Collection[Name]
+        self,
+        journal: Journal,
+        before: Shapes,
+        after: Shapes,
+        start: Mapping[str, int],
+        fresh: Collection[Name],
     ) -> None:
-        self._journal, self._before, self._after, self._start, self._fresh = journal, before, after, start, fresh
+        self._journal, self._before, self._after, self._start, self._fresh = (
+            journal,
+            before,
+            after,
+            start,
+            fresh,
+        )
         self._refusals: list[Refusal] = []
         self.reloads: list[Name] = []  # of tables that are not merged
         self.work: dict[TableId, Work] = {}
@@ -70,7 +81,9 @@ class Placing:
                 found.append(self._merge(to.table, to.tenancy, winners, merges.get(to.table)))
             else:
                 lone = len(claims) == 1
-                self.reloads += [c.name for c in winners if not (c.settled or (lone and c.name in self._fresh))]
+                self.reloads += [
+                    c.name for c in winners if not (c.settled or (lone and c.name in self._fresh))
+                ]
             if winners:
                 emptied.pop(place, None)
         found += [self._merge(merge.table, merge.tenancy, [], merge) for merge in emptied.values()]

@@ -126,7 +126,9 @@ class Planner:
         # A table that the sink does not have yet has no schema to protect.
         fresh = {(name, piece.table) for name, piece in span.firsts if piece.first}
         accepted = fresh | {(reload.track, reload.table) for reload in asked if reload.accept}
-        shapes, refills = before.advance(self._journal, policy, [f for f in span.firsts if f[1].previous], accepted)
+        shapes, refills = before.advance(
+            self._journal, policy, [f for f in span.firsts if f[1].previous], accepted
+        )
         refills += [(reload.track, reload.table) for reload in asked]
         work: dict[TableId, Work] = {}
         if span.firsts or span.frees or shapes != before or self._has_returned(span, before):
@@ -173,7 +175,12 @@ class Planner:
 
 
 def _merged(
-    last: Plan, shapes: Shapes, span: _Span, work: dict[TableId, Work], refills: Sequence[Name], whole: set[Name]
+    last: Plan,
+    shapes: Shapes,
+    span: _Span,
+    work: dict[TableId, Work],
+    refills: Sequence[Name],
+    whole: set[Name],
 ) -> tuple[Merged, ...]:
     for name in (name for name in span.touched if name in shapes.members and name not in shapes.held):
         work.setdefault(shapes.members[name][0].table, Work())

@@ -82,7 +82,9 @@ class Plans:
             if end != last.end.get(name):  # a segment is seen just before it is durable
                 self._store.sync(Track(self._journal, name).path("segments"))
         if shapes != shapes_of(self._journal, last):
-            plan = replace(plan, shapes=f"sinks/{self._sink}/shapes/{plan.number:020d}-{uuid.uuid4().hex}.json")
+            plan = replace(
+                plan, shapes=f"sinks/{self._sink}/shapes/{plan.number:020d}-{uuid.uuid4().hex}.json"
+            )
             self._store.create(plan.shapes, [codec.dump(shapes)])
         self._store.create(self._name(plan.number, "json"), [codec.dump(plan)])
         # A rival may have won the name, or have gone so far that the name was free again.

@@ -10,21 +10,27 @@ from tailrace.journal.root import Journal
 from tailrace.journal.track import Track
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import TableId
-from tailrace.model.spec import matches
+from tailrace.model.spec import Rule, matches
 
 
-def find_tables(journal: Journal, patterns: Sequence[str]) -> dict[Track, list[TableState]]:
-    """The tables that match any pattern. With no pattern, all that are still followed."""
+def find_tables(
+    journal: Journal, patterns: Sequence[str], *, databases: bool = False
+) -> dict[Track, list[TableState]]:
+    """The tables that match any pattern, which may name `databases` too. With none, all that are followed."""
+
+    def names(pattern: str, table: TableId) -> bool:
+        return Rule(pattern, True).covers(table) if databases else matches(pattern, table)
+
     known = {
         track: sorted(track.state().tables.values(), key=lambda t: t.table) for track in Track.all(journal)
     }
     tables = [state.table for states in known.values() for state in states]
     for pattern in patterns:
-        if not any(matches(pattern, table) for table in tables):
+        if not any(names(pattern, table) for table in tables):
             raise ConfigError(f"No table in the journal matches '{pattern}'", hint(pattern, tables))
 
     def chosen(state: TableState) -> bool:
-        return any(matches(p, state.table) for p in patterns) if patterns else state.status != "gone"
+        return any(names(p, state.table) for p in patterns) if patterns else state.status != "gone"
 
     return {track: found for track, states in known.items() if (found := list(filter(chosen, states)))}
 

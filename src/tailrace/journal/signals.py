@@ -53,7 +53,9 @@ class Signals:
             self.store.create(f"signals/open/{signal.id}.json", [codec.dump(signal)])
 
     def open(self) -> list[Signal]:
-        found = (codec.load(Signal, self.store, f"signals/open/{n}") for n in self.store.names("signals/open"))
+        found = (
+            codec.load(Signal, self.store, f"signals/open/{n}") for n in self.store.names("signals/open")
+        )
         return sorted(filter(None, found), key=lambda signal: signal.sent)
 
     def outcome(self, id: str) -> Outcome | None:

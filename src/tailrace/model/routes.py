@@ -22,6 +22,20 @@ class Route:
     to: str
     keep_removed: bool = False  # the rows of a merged table's member that is gone
 
+    def match(self, source: str, table: TableId) -> dict[str, str] | None:
+        """The values of its placeholders, if it is for the table."""
+        parts = _compiled(self.pattern)
+        spellings: dict[int, list[tuple[str, ...]]] = {
+            2: [(table.name,)],
+            3: [(table.database, table.name), *[(table.schema, table.name)] * bool(table.schema)],
+            4: [(table.database, table.schema, table.name)] * bool(table.schema),
+        }
+        for names in spellings[len(parts)]:
+            found = [part.fullmatch(name) for part, name in zip(parts, (source, *names), strict=True)]
+            if all(found):
+                return {key: value for each in filter(None, found) for key, value in each.groupdict().items()}
+        return None
+
     def check(self) -> None:
         """Raises `ValueError` with the cause."""
         names = _PLACEHOLDER.findall(self.pattern)
@@ -60,26 +74,16 @@ def destination(routes: Sequence[Route], track: str, table: TableId) -> Destinat
     """`track` is the name of the table's track, or of its source."""
     source = track.partition("/")[0]
     for route in routes:
-        if (found := _match(route.pattern, source, table)) is not None:
-            known = dict(zip(BUILT_IN, (source, table.database, table.schema, table.name), strict=True)) | found
+        if (found := route.match(source, table)) is not None:
+            known = (
+                dict(zip(BUILT_IN, (source, table.database, table.schema, table.name), strict=True)) | found
+            )
             namespace, name = (part.format_map(known) for part in route.to.split("."))
             left = {key: value for key, value in found.items() if f"{{{key}}}" not in route.to}
-            return Destination(TableId(namespace, name), tuple(left), tuple(left.values()), route.keep_removed)
+            return Destination(
+                TableId(namespace, name), tuple(left), tuple(left.values()), route.keep_removed
+            )
     return Destination(table)
-
-
-def _match(pattern: str, source: str, table: TableId) -> dict[str, str] | None:
-    parts = _compiled(pattern)
-    spellings = {
-        2: [(table.name,)],
-        3: [(table.database, table.name), *[(table.schema, table.name)] * bool(table.schema)],
-        4: [(table.database, table.schema, table.name)] * bool(table.schema),
-    }
-    for names in spellings[len(parts)]:
-        found = [part.fullmatch(name) for part, name in zip(parts, (source, *names), strict=True)]
-        if all(found):
-            return {key: value for match in filter(None, found) for key, value in match.groupdict().items()}
-    return None
 
 
 def _parts(pattern: str) -> tuple[str, list[str]]:

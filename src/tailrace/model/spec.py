@@ -99,7 +99,9 @@ class Selection:
             if rule.is_all_of(database):
                 return rule.on and offered
         # In any other pattern, the first part may mean a schema or a table.
-        return offered and not any(p[:1] != "*" and "." in p and _is_all_of(p, database) for p in self.exclude)
+        return offered and not any(
+            p[:1] != "*" and "." in p and _is_all_of(p, database) for p in self.exclude
+        )
 
 
 def matches(pattern: str, table: TableId) -> bool:

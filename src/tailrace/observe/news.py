@@ -9,11 +9,11 @@ from tailrace.capture.fleet import Fleet
 from tailrace.capture.roster import DIRECTOR
 from tailrace.journal.board import Board, States
 from tailrace.journal.lease import Lease
+from tailrace.journal.plans import Plans
+from tailrace.journal.records import TableState
 from tailrace.journal.setbacks import setbacks
 from tailrace.journal.signals import Signals
 from tailrace.journal.track import Track
-from tailrace.journal.plans import Plans
-from tailrace.journal.records import TableState
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.observe.status import held_in_sink, remedy
@@ -41,7 +41,9 @@ class News:
         return max(0.5, 8 * self._store.tick)
 
     def lines(self) -> Iterator[str]:
-        self._plans = {s.name: self._plans.get(s.name) or Plans(self._fleet.journal, s.name) for s in self._sinks()}
+        self._plans = {
+            s.name: self._plans.get(s.name) or Plans(self._fleet.journal, s.name) for s in self._sinks()
+        }
         yield from self._of_tables()
         holds = set(sink_holds(self._plans))
         yield from sorted(holds - self._holds)
@@ -87,8 +89,12 @@ class News:
             if holder := Lease(self._store, duty).holder():
                 now |= {known: "" for known in self._errors if known.startswith(subject)}
                 now |= {f"{subject} {name}": report.error for name, report in holder.reports.items()}
-        now |= {f"Sink {name}": h.error for name, plans in self._plans.items() if (h := plans.lease().holder())}
-        held = [Track(self._fleet.journal, name) for name, state in self._states.of.items() if state.unsettled]
+        now |= {
+            f"Sink {name}": h.error for name, plans in self._plans.items() if (h := plans.lease().holder())
+        }
+        held = [
+            Track(self._fleet.journal, name) for name, state in self._states.of.items() if state.unsettled
+        ]
         if held and (holder := Lease(self._store, MENDER).holder()) and holder.ready:
             now |= {f"Reading {t}": s.error for track in held[:_MEASURED] for t, s in setbacks(track).items()}
         for subject, error in now.items():

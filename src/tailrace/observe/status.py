@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tailrace.capture.feed import Feed
 from tailrace.buckets import prefetched
+from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
 from tailrace.capture.roster import DIRECTOR, Roster
 from tailrace.journal.board import Board
 from tailrace.journal.lease import Holder, Report, holders
+from tailrace.journal.plans import Plans
+from tailrace.journal.records import NUMBERS_PER_IMAGE, State, TableState
 from tailrace.journal.setbacks import Setback, setbacks
 from tailrace.journal.signals import Signals
 from tailrace.model.events import Position
 from tailrace.model.schema import TableId
-from tailrace.journal.plans import Plans
-from tailrace.journal.records import NUMBERS_PER_IMAGE, State, TableState
 from tailrace.model.spec import Rule, SinkSpec, decision
 from tailrace.reconcile.attempt import Attempt
 from tailrace.reconcile.mender import MENDER
@@ -141,7 +141,11 @@ def status(fleet: Fleet, sinks: Sequence[SinkSpec], patterns: Sequence[str] = ()
     found = duties[DIRECTOR].reports if DIRECTOR in duties else {}
     return Status(
         str(store.root),
-        [p for p in partitions if not rules or p.tables or any(r.is_about(p.name.partition("/")[2]) for r in rules)],
+        [
+            p
+            for p in partitions
+            if not rules or p.tables or any(r.is_about(p.name.partition("/")[2]) for r in rules)
+        ],
         of_sinks,
         _signals(Signals(store)),
         [*_rules(roster.selected, "add", "remove"), *_rules(roster.paused, "pause", "resume")],

@@ -90,7 +90,11 @@ def _whole_parts(
     refills = {name for _, batch in due for name in batch.refill}
     members = [m for merge, batch in due for m in merge.members if batch.replace or m.name in refills]
     whole = histories(journal, plan.end, reloads, members)
-    parts = [part for name in reloads & whole.keys() for part in _table_parts(journal, plan, name, whole[name], True)]
+    parts = [
+        part
+        for name in reloads & whole.keys()
+        for part in _table_parts(journal, plan, name, whole[name], True)
+    ]
     for merge, batch in due:
         found = {
             member: whole.get(member.name) or (changes.get(member.name) if member.through is None else None)
@@ -100,7 +104,9 @@ def _whole_parts(
     return parts
 
 
-def _table_parts(journal: Journal, plan: Plan, name: Name, pieces: Sequence[Piece], reload: bool) -> list[Part]:
+def _table_parts(
+    journal: Journal, plan: Plan, name: Name, pieces: Sequence[Piece], reload: bool
+) -> list[Part]:
     first, last, kept, shapes = pieces[0], pieces[-1], since_truncate(pieces), shapes_of(journal, plan)
     if (table := shapes.alone(name)) is None:
         return []
@@ -110,7 +116,9 @@ def _table_parts(journal: Journal, plan: Plan, name: Name, pieces: Sequence[Piec
     batch = TableBatch(table, schema, plan.number, first.number, last.end, reload or kept[0].truncate)
     runs = list(fill.parts(piece for piece in kept if piece.blob)) or [[]]
     return [
-        Part(Header(batch, name, index, len(runs), all(piece.distinct for piece in run)), [Share(name[0], run)])
+        Part(
+            Header(batch, name, index, len(runs), all(piece.distinct for piece in run)), [Share(name[0], run)]
+        )
         for index, run in enumerate(runs)
     ]
 
@@ -130,7 +138,9 @@ def _merged_parts(
         for shares, some in (reads, kept[:count]), (rest, kept[count:]):
             shares += [Share(member.track, run, member) for run in fill.parts(some, _SHARE_BYTES)]
     schema = journal.schema(merge.schema)
-    batch = TableBatch(merge.table, schema, merged.end, merged.start, merged.end, merged.replace, tuple(purge))
+    batch = TableBatch(
+        merge.table, schema, merged.end, merged.start, merged.end, merged.replace, tuple(purge)
+    )
     runs = [*((run, True) for run in _runs(reads)), *((run, False) for run in _runs(rest))] or [([], True)]
     return [Part(Header(batch, None, i, len(runs), distinct), run) for i, (run, distinct) in enumerate(runs)]
 

@@ -41,10 +41,16 @@ class _Query:
         audit(spark, self._journal, spec)
         self._lease.announce_ready()
         # Spark Connect runs the function in a process beside its own driver.
-        write = partial(_write_there, self._journal, spec, spark.parallelism, spark.kit) if spark.connect else self._write
+        write = (
+            partial(_write_there, self._journal, spec, spark.parallelism, spark.kit)
+            if spark.connect
+            else self._write
+        )
         try:
             with self._checkpoint() as options:
-                stream = plan_stream(spark, self._journal, spec.name, spec.policy).writeStream.options(**options)
+                stream = plan_stream(spark, self._journal, spec.name, spec.policy).writeStream.options(
+                    **options
+                )
                 every = f"{round(1000 * spec.every)} milliseconds"
                 query = stream.foreachBatch(write).trigger(processingTime=every).start()
                 try:

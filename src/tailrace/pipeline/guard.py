@@ -29,13 +29,17 @@ def audit(spark: Spark, journal: Journal, spec: SinkSpec) -> None:
     """Reload the tables that were deleted or put back while we were away. A quiet one would never show it."""
     plans = Plans(journal, spec.name)
     owed = list(_owed(journal, plans))
-    ends = runner_for(spark, spec).map(f"audit {spec.name}", [Task(partial(_end, spec, o.table)) for o in owed])
+    ends = runner_for(spark, spec).map(
+        f"audit {spec.name}", [Task(partial(_end, spec, o.table)) for o in owed]
+    )
     raise_any(ends)
     ahead = [(each, end) for each, end in zip(owed, ends, strict=True) if end is not None and end > each.end]
     states = {name: Track(journal, name).state() for name in {each.reload.track for each, _ in ahead}}
     for each, end in ahead:
         reload = each.reload
-        if end > (plans.last()[0].number if reload.whole else states[reload.track].tables[reload.table].next_number):
+        if end > (
+            plans.last()[0].number if reload.whole else states[reload.track].tables[reload.table].next_number
+        ):
             raise TailraceError(
                 f"{each.table} in sink {spec.name} holds changes that the journal lacks",
                 "If the journal was restored from a backup, delete the sink's tables and start again.",
@@ -59,7 +63,9 @@ def _owed(journal: Journal, plans: Plans) -> Iterator[_Owed]:
                 yield _Owed(place, table.next_number, Reload(name, table.table))
     for merge, batch in zip(shapes.merges, plan.merged, strict=True):
         if merge.members and (done or not batch.replace):
-            yield _Owed(merge.table, batch.end if done else batch.start, Reload(*merge.members[0].name, whole=True))
+            yield _Owed(
+                merge.table, batch.end if done else batch.start, Reload(*merge.members[0].name, whole=True)
+            )
 
 
 def _end(spec: SinkSpec, table: TableId) -> int | None:

@@ -36,7 +36,9 @@ _SHUFFLED = pa.schema([("reducer", pa.int32()), ("order", pa.int64()), ("data", 
 class Spark:
     """Implements `reconcile.cluster.Cluster`. Each thread's jobs share the slots fairly with others'."""
 
-    def __init__(self, session: SparkSession, parallelism: int, kit: Kit | None = None, inherits: bool = True) -> None:
+    def __init__(
+        self, session: SparkSession, parallelism: int, kit: Kit | None = None, inherits: bool = True
+    ) -> None:
         self.session = session
         self.parallelism = parallelism
         self.kit = kit
@@ -62,9 +64,6 @@ class Spark:
     def equipped(self, function: Transform) -> Transform:
         """Every function that runs on an executor goes through this."""
         return partial(_equipped, self.kit, function) if self.kit else function
-
-    def equipped(self, function: T) -> T:
-        return function
 
     def map(self, label: str, tasks: Sequence[Task]) -> list[Any]:
         if not tasks:

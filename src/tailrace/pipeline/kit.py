@@ -40,7 +40,9 @@ def _unpack(kit: Kit, sealed: str) -> None:
     secrets, stores = json.loads(Fernet(kit.key).decrypt(sealed))
     os.environ.update(secrets)
     for name, value in stores.items():
-        if not _OF_ONE_MACHINE.search(name) and (not name.endswith(("_FILE", "_CREDENTIALS")) or os.path.exists(value)):
+        if not _OF_ONE_MACHINE.search(name) and (
+            not name.endswith(("_FILE", "_CREDENTIALS")) or os.path.exists(value)
+        ):
             os.environ.setdefault(name, value)
     place = kit.journal.store.root
     if not Journal.exists(place) or Journal.open(place).id != kit.journal.id:

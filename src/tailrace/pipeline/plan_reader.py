@@ -57,7 +57,9 @@ class PlanReader(DataSourceStreamReader):
     """An offset is a plan's number. Plans live in the journal, so Spark's checkpoint is never needed."""
 
     def __init__(self, options: str, kit: Kit | None = None) -> None:
-        self._options = codec.parse(_Options, options.encode(), open_store(json.loads(options)["journal"]), "")
+        self._options = codec.parse(
+            _Options, options.encode(), open_store(json.loads(options)["journal"]), ""
+        )
         self._kit = kit
         self._last = -1
         with as_text():

@@ -38,7 +38,9 @@ class Run:
     `tasks` is the number of capture tasks if the fleet's orders give none.
     """
 
-    def __init__(self, crew: Crew, spark: Spark, fleet: Fleet, sinks: Sequence[SinkSpec], tasks: int = 1) -> None:
+    def __init__(
+        self, crew: Crew, spark: Spark, fleet: Fleet, sinks: Sequence[SinkSpec], tasks: int = 1
+    ) -> None:
         self._crew = crew
         self._spark = spark
         self._fleet = fleet
@@ -51,7 +53,9 @@ class Run:
     def start(self) -> None:
         crew = self._crew
         crew.start(self._cancel_when_stopped)
-        crew.start(partial(capture, self._fleet, crew.stopped, OnSpark(self._spark, self._journal, self._tasks)))
+        crew.start(
+            partial(capture, self._fleet, crew.stopped, OnSpark(self._spark, self._journal, self._tasks))
+        )
         crew.start(partial(mend, self._spark, self._fleet, crew.stopped))
         crew.start(self._keep_sinks)
 
@@ -64,7 +68,9 @@ class Run:
             self._crew.wait(1.0)
             if any(source.snapshot == "only" for source in self._fleet.orders.sources):
                 places = self._fleet.roster().places
-                followed = [f for name, f in self._fleet.feeds().items() if name in places and places[name].task]
+                followed = [
+                    f for name, f in self._fleet.feeds().items() if name in places and places[name].task
+                ]
                 self._catching.each(self._copy, [feed for feed in followed if feed.source.snapshot == "only"])
                 self.failures.clear()  # the news has told of them
 

@@ -64,7 +64,10 @@ def _roll_call(spark: Spark, journal: Journal, count: int, folders: Sequence[str
     with ExitStack() as stack:
         stack.callback(store.delete_folder, name)
         marks = [stack.enter_context(_mark(folder)) for folder in folders]
-        tasks = [Task(partial(_answer, journal, name, i, marks, version("tailrace")), Task.ALONE) for i in range(count)]
+        tasks = [
+            Task(partial(_answer, journal, name, i, marks, version("tailrace")), Task.ALONE)
+            for i in range(count)
+        ]
         with Crew() as crew:
             crew.start(partial(_call, own, tasks))
             deadline = time.monotonic() + (_GROWING_SECONDS if _grows(spark) else FIRST_SLOT_SECONDS)
@@ -87,7 +90,7 @@ def _call(spark: Spark, tasks: Sequence[Task]) -> None:
     except Unavailable as error:
         raise TailraceError(
             "Spark's executors cannot run Tailrace",
-            "Each needs it installed in the Python that PYSPARK_PYTHON names. See Spark's log for the reason.",
+            "Each needs it installed in the Python that PYSPARK_PYTHON names. Spark's log has the reason.",
         ) from error
 
 
@@ -97,7 +100,9 @@ def _answer(journal: Journal, name: str, index: int, marks: Sequence[Path], ours
     while store.exists(f"{name}/open"):
         time.sleep(max(0.1, store.tick))
     if (theirs := version("tailrace")) != ours:
-        raise ConfigError(f"An executor has Tailrace {theirs}, and the driver {ours}", "Install the same on all.")
+        raise ConfigError(
+            f"An executor has Tailrace {theirs}, and the driver {ours}", "Install the same on all."
+        )
     for mark in (mark for mark in marks if not mark.exists()):
         raise ConfigError(
             f"An executor does not see the folder {mark.parent}",

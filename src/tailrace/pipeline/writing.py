@@ -85,7 +85,8 @@ class PlanWriter:
 
     def _stage(self, changes: DataFrame) -> None:
         outcomes = self._spark.collect(
-            self._label, changes.mapInArrow(self._spark.equipped(partial(_stage, self._spec)), "result binary")
+            self._label,
+            changes.mapInArrow(self._spark.equipped(partial(_stage, self._spec)), "result binary"),
         )
         staged: dict[TableId, list[Any]] = {}
         for header, outcome, substituted in sorted(outcomes, key=lambda found: found[0].index):

@@ -42,7 +42,9 @@ def refill_damaged(cluster: Cluster, journal: Journal, spec: SinkSpec, names: Se
     return damaged
 
 
-def verify_sink(cluster: Cluster, journal: Journal, spec: SinkSpec, names: Sequence[Name]) -> dict[Name, Verdict]:
+def verify_sink(
+    cluster: Cluster, journal: Journal, spec: SinkSpec, names: Sequence[Name]
+) -> dict[Name, Verdict]:
     return _Verification(cluster, journal, spec, names).run()
 
 
@@ -116,11 +118,16 @@ class _Verification:
             merge = next(m for m in shapes_of(self._journal, plan).merges if m.table == table)
             chosen = set(names)
             members = [member for member in merge.members if member.name in chosen]
-            states = {t: Track(self._journal, t).state(plan.end.get(t, 0)) for t in {m.track for m in members}}
+            states = {
+                t: Track(self._journal, t).state(plan.end.get(t, 0)) for t in {m.track for m in members}
+            }
             readers: list[Reader] = []
             size = 0
             for member in members:
-                end, own = states[member.track].tables[member.table].next_number, self._journal.schema(member.schema)
+                end, own = (
+                    states[member.track].tables[member.table].next_number,
+                    self._journal.schema(member.schema),
+                )
                 self._note_lag(member.name, end)
                 pieces = [piece for piece in self._history[member.name] if piece.end <= end]
                 side = delivered_side(Track(self._journal, member.track), pieces, own)
@@ -141,19 +148,27 @@ class _Verification:
 
     def _against(self, journal: Side, copy: Copy, width: int, others: Sequence[_Values] | None) -> Comparison:
         schema = copy.schema
-        expected = replace(journal, readers=[partial(_as_stored, self._spec, r, schema) for r in journal.readers])
-        actual = Side([partial(_read_copy, r, schema, others) for r in copy.readers], journal.size, fold=False)
+        expected = replace(
+            journal, readers=[partial(_as_stored, self._spec, r, schema) for r in journal.readers]
+        )
+        actual = Side(
+            [partial(_read_copy, r, schema, others) for r in copy.readers], journal.size, fold=False
+        )
         return Comparison(schema, expected, actual, partial(_judge_each, schema, width))
 
     def _compare(self) -> None:
         failed: dict[TableId, TailraceError] = {}
-        results = compare(self._cluster, {t: subject.comparison for t, subject in self._subjects.items()}, failed)
+        results = compare(
+            self._cluster, {t: subject.comparison for t, subject in self._subjects.items()}, failed
+        )
         for table, subject in self._subjects.items():
             if table in failed:
                 self._fail(subject.names.values(), str(failed[table]))
             for values, verdict in (item for bucket in results.get(table, ()) for item in bucket.items()):
                 if name := subject.names.get(values) or next(iter(subject.names.values()), None):
-                    self._verdicts[name] = replace(self._verdicts[name] + verdict, behind=self._verdicts[name].behind)
+                    self._verdicts[name] = replace(
+                        self._verdicts[name] + verdict, behind=self._verdicts[name].behind
+                    )
 
     def _note_lag(self, name: Name, end: int) -> None:
         pieces = self._history.get(name)

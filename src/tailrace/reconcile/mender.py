@@ -113,7 +113,9 @@ class _Mender:
             if error := failed.get(table):
                 count = previous.count + 1 if previous else 1
                 stuck = count >= _TRIES or not isinstance(error, Unavailable)
-                failures[table] = Setback(table, now.tables[table].epoch, str(error), count, time.time(), stuck)
+                failures[table] = Setback(
+                    table, now.tables[table].epoch, str(error), count, time.time(), stuck
+                )
         if failures != before:
             save_setbacks(track, failures.values())
         self._sweep(track)

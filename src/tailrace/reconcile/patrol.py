@@ -26,10 +26,10 @@ from tailrace.model.spec import SinkSpec
 from tailrace.reconcile.attempt import Attempt, sweep_checks
 from tailrace.reconcile.cluster import Cluster, Task, map_tables
 from tailrace.reconcile.compare import compare
+from tailrace.reconcile.copies import refill_damaged
 from tailrace.reconcile.repair import write_difference
 from tailrace.reconcile.survey import Disturbed, Survey
 from tailrace.reconcile.verify import against_journal
-from tailrace.reconcile.copies import refill_damaged
 
 PATROL = "patrol"
 _SCANNED_A_SECOND = 5000  # tables, in looking for those that are scheduled
@@ -95,7 +95,9 @@ class _Beat:
         now, candidates = time.monotonic(), {*state.unsettled, *self._failures}
         if feed.source.repair.every and now >= self._next_scan:
             candidates, self._next_scan = set(state.tables), now + len(state.tables) / _SCANNED_A_SECOND
-        owed = [t for t in map(state.tables.__getitem__, candidates) if is_scheduled(feed, t) or is_stale(feed, t)]
+        owed = [
+            t for t in map(state.tables.__getitem__, candidates) if is_scheduled(feed, t) or is_stale(feed, t)
+        ]
         self._failures = {t.table: self._failures[t.table] for t in owed if t.table in self._failures}
         ready = [t for t in owed if t.table not in self._failures or now >= self._failures[t.table][1]]
         stale = sorted(t.table for t in ready if now >= self._rested and is_stale(feed, t))
@@ -103,7 +105,9 @@ class _Beat:
         self._has_stale = bool(stale)
         return list(dict.fromkeys(scheduled[:_TABLES_AT_ONCE] + stale))
 
-    def check(self, cluster: Cluster, watch: Watch, sinks: Sequence[SinkSpec], due: Sequence[TableId]) -> None:
+    def check(
+        self, cluster: Cluster, watch: Watch, sinks: Sequence[SinkSpec], due: Sequence[TableId]
+    ) -> None:
         began = time.monotonic()
         try:
             failed = check(cluster, watch, sinks, due)

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
 from tailrace.capture.watch import Watch
-from tailrace.journal.plans import Plans, Reload, shapes_of
-from tailrace.journal.records import NUMBERS_PER_IMAGE, Piece
-from tailrace.journal.track import Track
-from tailrace.model.changes import as_changes, as_rows
 from tailrace.model.errors import TailraceError, Unavailable
-from tailrace.model.schema import Schema, TableId
-from tailrace.model.sink import Copy
-from tailrace.model.spec import SinkSpec
-from tailrace.plugins import open_sink
+from tailrace.model.schema import TableId
 from tailrace.reconcile.attempt import Attempt
 from tailrace.reconcile.cluster import Cluster
 from tailrace.reconcile.compare import (
     Comparison,
     Difference,
-    Reader,
-    Side,
     compare,
     delivered_side,
     surveyed_side,
@@ -58,7 +46,9 @@ def _verify_source(
                 if table.flowing:
                     attempts.append(Attempt.to_verify(track, table))
                 else:
-                    verdicts[table.table] = Verdict(problem=f"it is not live: {table.cause or 'it is paused'}")
+                    verdicts[table.table] = Verdict(
+                        problem=f"it is not live: {table.cause or 'it is paused'}"
+                    )
             survey = Survey(cluster, watch, partition, attempts)
             contents = survey.run()
         comparisons = against_journal(contents, lambda attempt: partial(judge, attempt.schema))

@@ -148,9 +148,9 @@ def test_drop_removes_only_what_was_made(db):
     theirs = "slot=theirs&publication=theirs"
     with Tap(db, theirs, start_at=start) as tap, Tap(db):
         assert values(batches(tap.first + tap.drain())) == [(1,)]
-        assert source_of(db, theirs).drop() == []
-        assert len(source_of(db).drop()) == 2
-    assert source_of(db).drop() == []
+        assert source_of(db, theirs).drop(db.name) == []
+        assert len(source_of(db).drop(db.name)) == 2
+    assert source_of(db).drop(db.name) == []
     assert (
         db.run(f"SELECT slot_name {SLOT} UNION ALL SELECT pubname FROM pg_publication") == [("theirs",)] * 2
     )
@@ -236,7 +236,7 @@ def test_each_database_is_a_partition_with_a_slot_of_its_own(newest):
             assert [event.table.database for event in opened.poll(0).events] == [database.name]
             opened.close()
         assert len(source.tables()) == 2
-        assert len(set(source.drop())) == 4
+        assert len({line for name in source.partitions() for line in source.drop(name)}) == 4
 
 
 @pytest.mark.parametrize(

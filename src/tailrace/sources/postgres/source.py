@@ -24,7 +24,6 @@ from tailrace.sources.postgres.session import Session, quote
 from tailrace.sources.postgres.settings import Settings, parse
 from tailrace.sources.postgres.visibility import await_replayed, await_writers, replay_mark
 
-
 T = TypeVar("T")
 
 _AT_ONCE = 8

@@ -1,0 +1,89 @@
+"""The commands that send a signal: `snapshot`, `pause`, `resume`, `add`, `remove` and `repair --no-wait`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from tailrace.capture.desk import READS
+from tailrace.cli.output import count, say, show
+from tailrace.cli.setup import Setup
+from tailrace.journal.lease import Lease
+from tailrace.journal.planner import Reload
+from tailrace.journal.plans import Plans
+from tailrace.journal.select import find_tables
+from tailrace.journal.signals import Action, Signal, Signals
+from tailrace.journal.track import Track
+from tailrace.model.errors import ConfigError
+from tailrace.reconcile.mender import MENDER
+
+_DONE = {"snapshot": "Read", "repair": "Repaired", "pause": "Paused", "add": "Added", "remove": "Removed"}
+
+
+def send(setup: Setup, action: Action, patterns: Sequence[str], wait: bool) -> bool:
+    """With a pipeline at work, waits until the effect has reached every sink."""
+    if not patterns:
+        raise ConfigError("No table is named", f"Name the tables or databases to {action}, or '*' for all.")
+    if action != "add" and not (action == "remove" and _names_partitions(setup, patterns)):
+        found = find_tables(setup.journal, patterns, databases=True)
+        paused = [
+            str(t.table) for tables in found.values() for t in tables if t.paused and t.status != "gone"
+        ]
+        if action in READS and paused and wait:
+            say(f"{paused[0]} is paused, and is read only once it is resumed.")
+            wait = False
+    store = setup.journal.store
+    signals, signal = Signals(store), Signal(action, tuple(patterns))
+    signals.send(signal)
+    reads = action in (*READS, "add")
+    while (outcome := signals.outcome(signal.id)) is None:
+        if not (wait and setup.is_running() and (not reads or Lease(store, MENDER).holder())):
+            show(
+                f"Signal {signal} is stored, for the pipeline to act on. 'tailrace status' shows its outcome."
+            )
+            return True
+        time.sleep(0.2)
+    if outcome.error:
+        show(str(outcome))
+        return False
+    cut = {track.name: track.head() for track in Track.all(setup.journal)}
+    for plans in (Plans(setup.journal, sink.name) for sink in setup.config.sinks):
+        while plans.lease().holder() and not plans.has_written(cut):
+            plans.lease().check_patience()
+            time.sleep(0.2)
+    show(f"{_DONE.get(action, 'Resumed')} {count(outcome.tables, 'table')}.")
+    return True
+
+
+def resume(setup: Setup, patterns: Sequence[str], wait: bool) -> bool:
+    """Ends pauses, and accepts the schemas for which sinks hold tables."""
+    if not patterns:
+        raise ConfigError("No table is named", "Name the tables or databases to resume, or '*' for all.")
+    found = find_tables(setup.journal, patterns, databases=True)
+    chosen = {(track.name, state.table) for track, states in found.items() for state in states}
+    accepted = 0
+    for sink in setup.config.sinks:
+        plans = Plans(setup.journal, sink.name)
+        for name, shape in plans.shapes().by_name.items():
+            if shape.held and name in chosen:
+                plans.reloads.send(Reload(*name, accept=True))
+                show(
+                    f"{shape.table} goes on with the next batch of sink {sink.name}. Accepted: {shape.held}."
+                )
+                accepted += 1
+    rules = setup.fleet.roster().paused
+    if (
+        any(state.paused for states in found.values() for state in states)
+        or any(rule.on and rule.covers(table) for rule in rules for _, table in chosen)
+        or any(signal.action == "pause" for signal in Signals(setup.journal.store).open())
+    ):
+        return send(setup, "resume", patterns, wait)
+    if not accepted:
+        raise ConfigError("No sink holds any of these tables, and none is paused", "See 'tailrace status'.")
+    return True
+
+
+def _names_partitions(setup: Setup, patterns: Sequence[str]) -> bool:
+    """A database that has never been reached has no table to match."""
+    names = {feed.partition for feed in setup.feeds}
+    return all(pattern.removesuffix(".*") in names for pattern in patterns)

@@ -1,0 +1,49 @@
+"""A session made ready for a pipeline: it has the secrets, and its slots and executors have been checked."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tailrace.config import Config
+from tailrace.journal import Journal
+from tailrace.model.errors import TailraceError
+from tailrace.model.sink import SessionSink
+from tailrace.pipeline import slots
+from tailrace.pipeline.jobs import Spark
+from tailrace.pipeline.kit import Kit
+from tailrace.pipeline.session import cores, is_own_and_local, spark_session
+from tailrace.plugins import open_sink, open_source
+
+
+def usual_tasks(config: Config) -> int:
+    """One for each partition, up to this machine's cores."""
+    sources = [open_source(source) for source in config.sources]
+    return max(
+        1, min(cores(), sum(cores() if source.grows else len(source.partitions()) for source in sources))
+    )
+
+
+@contextmanager
+def open_cluster(config: Config, journal: Journal, log: Path, captures: bool) -> Iterator[Spark]:
+    local, interrupt = is_own_and_local(config.spark), signal.getsignal(signal.SIGINT)
+    wanted = (config.spark.tasks or 0) if captures else 0
+    with spark_session(config.spark, log, (wanted or usual_tasks(config)) * captures) as session:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, interrupt)  # PySpark's own would cancel capture
+        spark = Spark(session, cores(), Kit(journal), inherits=local)
+        spark.share(config.secrets())
+        paths = [sink.url.partition(":")[2] for sink in config.sinks]
+        folders = [path for path in paths if path.startswith("/") and not path.startswith("//")]
+        slots.inspect(spark, journal, max(wanted, captures), folders)
+        if not local:
+            spark.parallelism = max(2, (slots.slots(spark) or cores()) - wanted)
+        for sink in map(open_sink, config.sinks):
+            if isinstance(sink, SessionSink):
+                sink.attach(spark)
+                for finding in (finding for finding in sink.check() if finding.fatal):
+                    raise TailraceError(finding.problem, finding.fix)
+        yield spark

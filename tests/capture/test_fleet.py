@@ -1,0 +1,124 @@
+"""Many partitions on several tasks."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from tailrace.capture.crew import Crew
+from tailrace.capture.director import capture
+from tailrace.capture.fleet import Fleet
+from tailrace.journal.board import Heads
+from tailrace.journal.idle import sweep_notes
+from tailrace.journal.plans import Plans
+from tailrace.model.errors import TailraceError, Unavailable
+from tailrace.observe.news import News
+from tailrace.observe.status import status
+from tests.tenants import Database
+
+
+def test_databases_and_tasks_come_and_go_while_the_others_stay_connected(tenants):
+    with tenants(6) as fleet:
+        fleet.await_all()
+        first = dict(fleet.databases)
+        new = fleet.databases["t_new"] = Database("t_new")
+        new.insert(1)
+        fleet.databases["other"] = Database("other")
+        fleet.await_all("t_new")
+        assert fleet.delivered("t_new") == [("READ", 1)]
+        del fleet.databases["t_new"]
+        fleet.until(lambda: fleet.slots().keys() == first.keys())
+        assert fleet.track("t_new").state().tables[new.table].status == "gone"
+        assert [database.connections for database in first.values()] == [1] * 6
+
+        before = fleet.slots()
+        fleet.fleet.orders = replace(fleet.orders, tasks=3)
+        for key in range(4):
+            for database in first.values():
+                database.insert(key)
+            time.sleep(0.1)
+        fleet.until(lambda: set(fleet.slots().values()) == {0, 1, 2})
+        moved = {name for name, slot in fleet.slots().items() if slot != before[name]}
+        fleet.until(lambda: all(first[name].connections > 1 for name in moved))
+        fleet.await_all(*first)
+        assert len(moved) == 2
+        assert {name: d.connections for name, d in first.items()} == {n: 1 + (n in moved) for n in first}
+
+
+@pytest.mark.parametrize("failure", [Unavailable("it is down"), TailraceError("no grant"), KeyError("a bug")])
+def test_a_failing_partition_backs_off_alone(tenants, failure):
+    with tenants(2, tasks=1) as fleet:
+        fleet.await_all()
+        news = News(fleet.fleet)
+        fleet.databases["t0"].failure = failure
+        assert failure.args[0] in fleet.until(lambda: fleet.reports()["main/t0"].error)
+        for database in fleet.databases.values():
+            database.insert(1)
+        fleet.await_all("t1")
+        now = status(fleet.fleet, [])
+        assert (now.healthy, [bool(partition.error) for partition in now.partitions]) == (
+            False,
+            [True, False],
+        )
+        assert "Capture of main/t0 failed" in " ".join(news.lines())
+        fleet.databases["t0"].failure = None
+        fleet.await_all("t0")
+        fleet.until(lambda: "Capture of main/t0 has recovered." in list(news.lines()))
+    assert fleet.databases["t1"].connections == 1
+
+
+def test_an_idle_log_is_acknowledged_without_a_segment_and_leaves_no_gap(tenants):
+    fleet = tenants(3, tasks=1)
+    store = fleet.journal.store
+    with fleet:
+        fleet.await_all()
+        heads = Heads(fleet.journal).look()
+        for database in fleet.databases.values():
+            database.log += [None] * 5  # another database's traffic
+        fleet.until(lambda: all(database.acknowledged == 5 for database in fleet.databases.values()))
+        assert Heads(fleet.journal).look() == heads
+    sweep_notes(store, (), heads)
+    assert len(store.names("idle")) == 1
+    fleet.mends, fleet.orders = False, replace(fleet.orders, tasks=3)
+    with fleet:
+        for database in fleet.databases.values():
+            database.insert(1)
+        fleet.await_all()
+    sweep_notes(store, (), Heads(fleet.journal).look())
+    assert store.names("idle") == []
+
+
+def test_a_second_instance_leaves_the_first_alone_and_then_takes_over(tenants):
+    fleet = tenants(3)
+    with Crew() as standby:
+        with fleet:
+            fleet.await_all()
+            standby.start(lambda: capture(Fleet(fleet.journal, fleet.orders), standby.stopped))
+            time.sleep(0.6)
+            assert [database.connections for database in fleet.databases.values()] == [1] * 3
+        fleet.crew = standby
+        for database in fleet.databases.values():
+            database.insert(1)
+        fleet.await_all()
+
+
+def test_requests_to_an_object_store_do_not_grow_with_idle_partitions(tenants, gs, gcs, monkeypatch):
+    monkeypatch.setattr("tailrace.capture.task.IDLE_SECONDS", 1.0)
+
+    def idle_requests(count):
+        fleet = tenants(count, tasks=1, place=f"{gs}/{count}")
+        fleet.mends = False
+        plans, news = Plans(fleet.journal, "sink"), News(Fleet(fleet.journal, fleet.orders))
+        with fleet:
+            fleet.until(lambda: sum(bool(report.version) for report in fleet.reports().values()) == count)
+            counts = []
+            for _ in range(4):
+                counts.append(len(gcs.requests))
+                for database in fleet.databases.values():
+                    database.log.append(None)
+                plans.due()
+                list(news.lines())
+                time.sleep(1)
+            return len(gcs.requests) - counts[1]  # in the first second, the readers caught up
+
+    assert idle_requests(24) < 1.5 * idle_requests(2)
