@@ -95,7 +95,7 @@ class _Trial:
                 self._await(child)
                 lags.append(time.perf_counter() - committed)
             running.result()
-        return self._row(label, replace(meter.usage, seconds=max(lags)))
+        return replace(self._row(label, replace(meter.usage, seconds=max(lags))), count=0)
 
     def _row(self, label: str, usage: Usage) -> Row:
         label = f"{len(self._tables):,} tables: {label}"

@@ -22,7 +22,7 @@ MB = 1_000_000
 class Row:
     workload: str
     contender: str
-    count: int  # of the table's unit
+    count: int  # of the table's unit; 0 where a rate would mean nothing
     usage: Usage
     peer: Row | None = None  # the ratio is this row's rate over the peer's
     least_ratio: float | None = None
@@ -53,7 +53,7 @@ class Row:
             self.workload,
             self.contender,
             f"{self.usage.seconds:.2f}",
-            f"{self.rate:,.0f}",
+            f"{self.rate:,.0f}" if self.count else "",
             f"{self.usage.cpu:.1f}",
             f"{self.usage.peak / MB:,.0f}",
             # Rounded down, so that a miss never reads as the target.
