@@ -22,10 +22,12 @@ def tailrace(folder, *arguments, expect=0, **options):
 class Instance:
     """A command in the background. Leaving the context ends it and all that it started."""
 
-    def __init__(self, folder, *arguments):
-        self._log = folder / "instances.log"
-        with self._log.open("ab") as log:
-            self.process = psutil.Popen([*COMMAND, *map(str, arguments)], cwd=folder, stdout=log, stderr=log)
+    def __init__(self, folder, *arguments, command=COMMAND, log="instances.log", **options):
+        self._log = folder / log
+        with self._log.open("ab") as output:
+            self.process = psutil.Popen(
+                [*command, *map(str, arguments)], cwd=folder, stdout=output, stderr=output, **options
+            )
         self._family = {self.process}
 
     def __enter__(self):

@@ -91,6 +91,9 @@ class Server:
     def partitions(self):
         return [name for name in list(self._databases) if self._selection.follows(name, name[0] == "t")]
 
+    def tables(self):
+        return [self._databases[name].table for name in self.partitions()]
+
     def open(self, partition):
         return self._databases[partition]
 

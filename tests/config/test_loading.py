@@ -7,6 +7,7 @@ import pytest
 from tailrace.config import Config, NoConfig, SparkSpec, load
 from tailrace.model.errors import ConfigError, Damaged
 from tailrace.model.policy import Policy
+from tailrace.model.routes import Route
 from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 
 FULL = """\
@@ -184,7 +185,10 @@ REFUSALS = [
     (SOURCE + "journal: ftp://host/j", ":2: journal: ftp:// is not an object store"),
     (SOURCE + "journal: ${NOWHERE}/j", ":2: journal: The environment variable NOWHERE is not set"),
     (SOURCE + "journal: ${A:-b}", "Write $${ for a plain ${"),
-    (SOURCE + "sink: ./lake", "does not start with its kind and a colon. Installed sinks: delta, iceberg"),
+    (
+        SOURCE + "sink: ./lake",
+        "does not start with its kind and a colon. Installed sinks: catalog, delta, iceberg",
+    ),
     (SOURCE + "sink: {url: 'delta:x', evry: 1m}", "Did you mean 'every'?"),
     (SOURCE + "sink: {url: 'delta:x', every: -1}", "not a duration"),
     (SOURCE + "sink: {url: 'delta:x', every: 1 month}", "not a duration"),
@@ -206,13 +210,11 @@ def test_refusals(refused, text, message):
     "text",
     [
         SOURCE + "serve: {listen: x}",
-        SOURCE + "spark: {tasks: 4}",
-        SOURCE + "sink: {catalog: unity}",
         SOURCE + "sink: {python: 'acme:Producer'}",
         "source: {url: 'mysql://h', columns: {'*.users.ssn': drop}}",
         *(
             SOURCE + f"sink: {{url: 'delta:x', {setting}}}"
-            for setting in ("route: []", "transform: []", "format: x", "mode: scd2")
+            for setting in ("transform: []", "format: x", "mode: scd2")
         ),
     ],
 )
@@ -267,3 +269,40 @@ def test_a_journal_and_a_lake_may_be_in_object_stores(loaded):
     config = loaded(text)
     assert (config.journal, config.sinks[0].url) == ("s3://bucket/j", "delta:gs://bucket/lake")
     assert loaded(text, journal="az://container").journal == "az://container"
+
+
+def test_routes_tasks_catalogs_and_the_signal_table_are_read_and_stored(loaded):
+    config = loaded("""
+        source: {url: "mysql://cdc:hunter2@h", signal_table: ops.signals}
+        sink:
+          catalog: unity
+          route:
+            - {from: "tenant_{tenant}.{table}", to: "saas.{table}", removed: keep}
+            - to: "{source}_{database}.{table}"
+        spark: {tasks: 4}
+    """)
+    (source,), (sink,) = config.sources, config.sinks
+    assert (source.tables.signals, sink.url, config.spark.tasks) == ("ops.signals", "catalog:unity", 4)
+    assert sink.policy.routes == (
+        Route("tenant_{tenant}.{table}", "saas.{table}", keep_removed=True),
+        Route("*", "{source}_{database}.{table}"),
+    )
+    assert Config.from_json(config.to_json()) == config
+    assert list(config.secrets().values()) == ["hunter2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sink: {url: 'delta:x', route: [{form: a.b, to: c.d}]}", "Did you mean 'from'?"),
+        ("sink: {url: 'delta:x', route: [{from: a.b}]}", "The key 'to' is missing"),
+        ("sink: {url: 'delta:x', route: [{from: a.b, to: '{c}.d'}]}", "t.yaml:2: sink.route: 'to' has {c}"),
+        ("sink: {url: 'delta:x', route: [a.b]}", "Expected a route"),
+        ("sink: {url: 'delta:x', route: [{from: [a], to: c.d}]}", "Put quotes around"),
+        ("sink: {url: 'delta:x', catalog: c}", "Keep one of the two"),
+        ("sink: {every: 1m}", "The key 'url' is missing"),
+        ("spark: {tasks: 0}", "not a whole number from 1"),
+    ],
+)
+def test_mistakes_in_routes_and_tasks_are_explained(refused, text, message):
+    assert message in refused(SOURCE + text)

@@ -46,14 +46,14 @@ def test_a_reload_is_owed_until_its_plan_is_done(track, scribe):
 
 def test_a_frozen_planner_does_not_revive_an_old_number(track, scribe, monkeypatch):
     frozen, rival = Plans(track.journal, "s"), Plans(track.journal, "s")
-    extend = frozen._extend
+    extend = frozen._planner._extend
 
     def overtaken(*arguments):
-        for i in range(70):
+        for i in range(72):
             scribe.write(step(changes((Op.INSERT, i, "a", 0))))
             rival.finish(rival.due().number)
         assert rival.get(1) is None
         return extend(*arguments)
 
-    monkeypatch.setattr(frozen, "_extend", overtaken)
-    assert frozen.due().number == 70
+    monkeypatch.setattr(frozen._planner, "_extend", overtaken)
+    assert frozen.due().number == 72

@@ -99,8 +99,8 @@ def test_a_full_disk_commits_nothing(track, monkeypatch):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "journal.json").write_text('{"format": 2, "id": "x"}')
-    with pytest.raises(TailraceError, match=r"format 2.*Upgrade"):
+    (tmp_path / "journal.json").write_text('{"format": 99, "id": "x"}')
+    with pytest.raises(TailraceError, match=r"format 99.*Upgrade"):
         Journal.open(tmp_path)
 
 

@@ -25,7 +25,9 @@ def test_a_placeholder_that_is_left_out_joins_the_key(pattern, to, table, expect
 
 
 def test_without_a_route_a_table_keeps_its_name():
-    assert destination([Route("a.b.c", "x.y"), Route("tenant_.{t}", "x.y")], "eu", MYSQL) == Destination(MYSQL)
+    assert destination([Route("a.b.c", "x.y"), Route("tenant_.{t}", "x.y")], "eu", MYSQL) == Destination(
+        MYSQL
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from tailrace.capture import feed
+from tailrace import plugins
 from tailrace.config import SparkSpec
 from tailrace.journal import writer
 from tailrace.journal.records import FORMAT
@@ -34,7 +34,7 @@ RESHAPED = _RESHAPED.with_initial(_RESHAPED.columns[-1], pa.scalar(7, pa.int32()
 def snapshot(folder):
     """A snapshot under a write, so that a piece skips a row of its file."""
     source = with_rows((1, "read", 1), (2, "read", 2), (3, "read", 3))
-    with patch.object(feed, "open_source", lambda spec: source), Follower(folder, "memory:") as follower:
+    with patch.object(plugins, "_open", lambda kind, spec: source), Follower(folder, "memory:") as follower:
 
         def write_once(label):
             if source.reads and not source.log:
@@ -69,7 +69,7 @@ def main():
         track = snapshot(folder / "journal")
         with spark_session(SparkSpec(), Path(name, "spark.log"), capture_tasks=0) as spark:
             stream(Rig(spark, track, DeltaLake(folder / "lake")))
-        for passing in ("leases", "spark", "tmp"):
+        for passing in ("leases", "tasks", "spark", "tmp"):
             track.journal.store.delete_folder(passing)
         shutil.make_archive(archive.with_suffix(""), "zip", folder)
     return 0

@@ -13,8 +13,8 @@ from deltalake import DeltaTable
 
 from tailrace.capture.scribe import Scribe
 from tailrace.journal import Journal
-from tailrace.journal.plans import Plans
 from tailrace.journal.planner import Reload
+from tailrace.journal.plans import Plans
 from tailrace.journal.records import Group, Piece
 from tailrace.journal.requests import Request, Resume
 from tailrace.journal.track import Track
@@ -89,7 +89,9 @@ class Rig:
     def start(self, *tables, schema=SCHEMA, track="main"):
         """Each has the row 1."""
         for table in tables:
-            self.log(events.Found(table, schema, True), insert(table, 1, "one", 0, schema=schema), track=track)
+            self.log(
+                events.Found(table, schema, True), insert(table, 1, "one", 0, schema=schema), track=track
+            )
         self.write()
 
     def rows(self, table=MERGED):
@@ -132,13 +134,18 @@ def test_truncate_removal_and_return_touch_one_tenants_rows(tmp_path, lake):
 
     rig.log(changes((Op.BEFORE, 1, ABSENT, ABSENT), (Op.AFTER, 5, ABSENT, 7), table=B))
     rig.write(insert(A, 2, "lost", 0), events.Truncated(A, transaction()), insert(A, 3, "new", 0))
-    assert (rig.touched(), rig.rows()) == (["a"], [("a", 3, "new", 0), ("b", 5, "one", 7), ("c", 1, "one", 0)])
+    assert (rig.touched(), rig.rows()) == (
+        ["a"],
+        [("a", 3, "new", 0), ("b", 5, "one", 7), ("c", 1, "one", 0)],
+    )
 
     rig.write(insert(B, 6, "late", 0), events.Gone(B, "removed"))
     assert (rig.touched(), rig.rows()) == (["b"], [("a", 3, "new", 0), ("c", 1, "one", 0)])
     rig.log(events.Found(B, SCHEMA))
     state = rig.scribes["main"].state.tables[B]
-    resume = Resume(B, state.epoch, 0, state.since, (Group((Piece(B, SCHEMA.id),)),))  # it found no difference
+    resume = Resume(
+        B, state.epoch, 0, state.since, (Group((Piece(B, SCHEMA.id),)),)
+    )  # it found no difference
     rig.scribes["main"].write(step(), [Request(resume=(resume,))])
     rig.write()
     assert [row for row in rig.rows() if row[0] == "b"] == [("b", 5, "one", 7), ("b", 6, "late", 0)]
@@ -163,7 +170,9 @@ def test_tenants_migrate_one_at_a_time(rig):
     rig.write(events.Altered(A, added))
     assert (rig.touched(), rig.rows()) == (["a"], [("a", 1, "one", 0, 9), ("b", 1, "one", 0, None)])
 
-    renamed = replace(SCHEMA, columns=(SCHEMA.columns[0], replace(SCHEMA.columns[1], name="z"), SCHEMA.columns[2]))
+    renamed = replace(
+        SCHEMA, columns=(SCHEMA.columns[0], replace(SCHEMA.columns[1], name="z"), SCHEMA.columns[2])
+    )
     rig.write(events.Altered(B, renamed))
     assert (rig.touched(), rig.columns()) == (["b"], ["tenant", "id", "a", "b", "c", "z"])
     assert rig.rows() == [("a", 1, "one", 0, 9, None), ("b", 1, None, 0, None, "one")]
@@ -175,7 +184,9 @@ def test_tenants_migrate_one_at_a_time(rig):
 
 def test_types_widen_or_stand_side_by_side_until_all_agree(rig):
     def with_b(kind):
-        return Schema.of([*SCHEMA.columns[:2], Column("B", kind, kind)], ["id"], replace(SCHEMA, last_id=len(kind)))
+        return Schema.of(
+            [*SCHEMA.columns[:2], Column("B", kind, kind)], ["id"], replace(SCHEMA, last_id=len(kind))
+        )
 
     rig.start(A, B)
     retype(rig, A, with_b("decimal(5,2)"), (1, "one", Decimal("0.25")))
@@ -184,7 +195,10 @@ def test_types_widen_or_stand_side_by_side_until_all_agree(rig):
     assert (rig.touched(), rig.columns()) == (["a"], ["tenant", "id", "a", "b", "b__string"])
     assert rig.rows() == [("a", 1, "one", None, "x"), ("b", 1, "one", 0, None)]
     retype(rig, B, with_b("string"), (1, "one", "y"))
-    assert (rig.columns(), rig.rows()) == (["tenant", "id", "a", "b"], [("a", 1, "one", "x"), ("b", 1, "one", "y")])
+    assert (rig.columns(), rig.rows()) == (
+        ["tenant", "id", "a", "b"],
+        [("a", 1, "one", "x"), ("b", 1, "one", "y")],
+    )
 
 
 def test_a_tenant_with_another_key_waits_for_the_rest_and_keeps_its_rows(rig):
@@ -281,7 +295,11 @@ def test_a_merged_table_is_the_union_of_its_tenants_after_any_history(tmp_path, 
                 rig.log(events.Altered(table, schemas[table]), track=track)
             else:
                 row = (chance.randrange(3), "x", chance.randrange(2), 5)[: len(own.columns)]
-                old = [each for each in content[table] if each[0] == row[0]][:1] if own.key or dice < 0.6 else []
+                old = (
+                    [each for each in content[table] if each[0] == row[0]][:1]
+                    if own.key or dice < 0.6
+                    else []
+                )
                 for each in old:
                     content[table].remove(each)
                 content[table].append(row)

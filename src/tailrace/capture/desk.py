@@ -51,6 +51,11 @@ class Desk:
                 continue
             if signal.refused or self._signals.outcome(signal.id):
                 self._signals.close(Outcome(signal, 0, signal.refused))
+            elif len(self._rules_of(signal, roster)) < len(signal.patterns):
+                del self._rules[signal.id]
+                self._signals.close(
+                    Outcome(signal, 0, "no table matches a pattern in it, so nothing was done.")
+                )
             else:
                 roster = self._act(signal, roster)
                 applied.append(signal.id)
@@ -65,8 +70,6 @@ class Desk:
                 if signal.action == "remove":  # counted here, as their partitions have left the roster
                     tracks = Track.all(self._fleet.journal)
                     progress.tables = sum(len(self._covered(rules, track)) for track in tracks)
-                if not progress.tables and not (signal.action == "remove" and any(r.within for r in rules)):
-                    progress.error = "no table matches. Patterns are globs such as 'shop.*'."
                 self._signals.close(Outcome(signal, progress.tables, progress.error))
                 del self._progress[signal.id], self._rules[signal.id]
 
@@ -88,33 +91,44 @@ class Desk:
         return replace(roster, selected=selected, paused=paused)
 
     def _rules_of(self, signal: Signal, roster: Roster) -> list[Rule]:
+        """One for each pattern that is about anything."""
         if signal.id not in self._rules:
             on = signal.action in ("add", "pause")
             rules = [Rule(pattern, on, signal.source, signal.within) for pattern in signal.patterns]
-            self._rules[signal.id] = [self._narrowed(rule, signal.action == "add", roster) for rule in rules]
+            self._rules[signal.id] = [
+                found for r in rules if (found := self._narrowed(r, signal.action, roster))
+            ]
         return self._rules[signal.id]
 
-    def _narrowed(self, rule: Rule, adds: bool, roster: Roster) -> Rule:
-        """Kept to one database if its pattern starts with that one's name, and so away from all others."""
+    def _narrowed(self, rule: Rule, action: str, roster: Roster) -> Rule | None:
+        """Kept to one database if its pattern starts with that one's name. None if it is about nothing."""
         first = rule.pattern.partition(".")[0]
-        if rule.within or any(wild in first for wild in "*?["):
-            return rule
-        known = any(place.partition == first for place in roster.places.values()) or any(
-            table.database == first
-            for feed in self._feeds(roster)
-            if not feed.partition
-            for table in self._state(feed.track).tables
-        )
-        return replace(rule, within=first) if known or (adds and self._exists(rule, first)) else rule
+        literal = not rule.within and not any(wild in first for wild in "*?[")
+        if literal and any(place.partition == first for place in roster.places.values()):
+            rule = replace(rule, within=first)
+            if rule.is_all_of(first):
+                return rule
+        if action == "add":
+            databases = self._offered(rule, first if literal else "")
+        else:
+            tracks = Track.all(self._fleet.journal)
+            databases = {state.table.database for track in tracks for state in self._covered([rule], track)}
+        if not databases:
+            return None
+        return replace(rule, within=first) if literal and first in databases else rule
 
-    def _exists(self, rule: Rule, database: str) -> bool:
-        for source in self._fleet.orders.sources:
+    def _offered(self, rule: Rule, database: str) -> set[str]:
+        """The databases in which the servers have something for a rule that adds."""
+        found = set()
+        for spec in (spec for spec in self._fleet.orders.sources if rule.source in ("", spec.name)):
             try:
-                if database in open_source(Roster(selected=(rule,)).spec(source)).partitions():
-                    return True
-            except TailraceError:  # the rule holds as it is, only at the cost of more new connections
-                continue
-        return False
+                source = open_source(Roster(selected=(rule,)).spec(spec))
+                if database and database in source.partitions():
+                    return {database}
+                found |= {table.database for table in source.tables() if rule.covers(table)}
+            except TailraceError:  # it may well have
+                found.add("")
+        return found
 
     def _is_done(
         self,

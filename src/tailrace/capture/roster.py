@@ -59,7 +59,9 @@ def with_rule(rules: Sequence[Rule], new: Rule) -> tuple[Rule, ...]:
 
     def overruled(old: Rule) -> bool:
         in_scope = new.source in ("", old.source) and new.within in ("", old.within)
-        return in_scope and (new.pattern in ("*", old.pattern) or bool(new.within and new.is_all_of(new.within)))
+        return in_scope and (
+            new.pattern in ("*", old.pattern) or bool(new.within and new.is_all_of(new.within))
+        )
 
     return (*(rule for rule in rules if not overruled(rule)), new)
 
