@@ -12,20 +12,25 @@ from unittest.mock import patch
 import pyarrow as pa
 
 from tailrace import plugins
+from tailrace.capture import task
 from tailrace.config import SparkSpec
 from tailrace.journal import writer
 from tailrace.journal.records import FORMAT
 from tailrace.model import events
 from tailrace.model.changes import Op
+from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.pipeline.session import spark_session
 from tests.harness import Follower
 from tests.memory import ABSENT, KEYLESS, SCHEMA, TABLE, changes, rows, step, transaction, with_rows
+from tests.pipeline import test_routes
 from tests.pipeline.crash import DeltaLake
 from tests.pipeline.test_delivery import Rig
+from tests.tenants import Tenants
 
 RELEASES = Path(__file__).with_name("releases")
 HEAP, DOUBTED = TableId("db", "heap"), TableId("db", "doubted", "public")
+BY_TENANT = Route("t{n}.{table}", "saas.{table}")
 ID, A, B = SCHEMA.columns
 _RESHAPED = Schema.of([ID, A, Column("c", "int32", "int")], ["id"], SCHEMA)
 RESHAPED = _RESHAPED.with_initial(_RESHAPED.columns[-1], pa.scalar(7, pa.int32()))
@@ -60,6 +65,22 @@ def stream(rig):
     rig.scribe.write(step(undelivered, prepared, events.Prepared("xa"), at=42))
 
 
+def tenants(folder):
+    """Tenants merged into one table: one paused with a change waiting, and a signal that is still open."""
+    fleet = Tenants(folder / "journal", 2, tasks=1)
+    with patch.object(plugins, "_open", fleet.open_source), patch.object(task, "IDLE_SECONDS", 0.1), fleet:
+        for database in fleet.databases.values():
+            database.insert(1)
+        fleet.await_all()
+        fleet.signal("pause", "t0")
+        fleet.databases["t0"].insert(2)
+        fleet.databases["t1"].log.append(None)
+        fleet.until(lambda: all(database.acknowledged == 2 for database in fleet.databases.values()))
+    fleet.send("resume", "t0")
+    test_routes.Rig(folder, routes=(BY_TENANT,)).write(track="main/other")
+    return fleet.journal
+
+
 def main():
     archive = RELEASES / f"format-{FORMAT}.zip"
     if archive.exists():
@@ -69,8 +90,9 @@ def main():
         track = snapshot(folder / "journal")
         with spark_session(SparkSpec(), Path(name, "spark.log"), capture_tasks=0) as spark:
             stream(Rig(spark, track, DeltaLake(folder / "lake")))
-        for passing in ("leases", "tasks", "spark", "tmp"):
-            track.journal.store.delete_folder(passing)
+        for journal in (track.journal, tenants(folder / "tenants")):
+            for passing in ("leases", "tasks", "spark", "tmp"):
+                journal.store.delete_folder(passing)
         shutil.make_archive(archive.with_suffix(""), "zip", folder)
     return 0
 

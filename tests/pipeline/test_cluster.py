@@ -53,7 +53,9 @@ class Saas:
 
     def is_equal(self):
         def union(table):
-            return Counter((t, *row) for t, of in self.stages.items() for row in of.run(f"SELECT * FROM {table}"))
+            return Counter(
+                (t, *row) for t, of in self.stages.items() for row in of.run(f"SELECT * FROM {table}")
+            )
 
         return all(multiset(self.read(table)) == union(table) for table in ("accounts", "transfers"))
 

@@ -18,7 +18,7 @@ from cryptography.fernet import Fernet
 from tailrace.journal import Journal
 from tailrace.model.errors import ConfigError
 
-SETTING = "spark.tailrace.sealed.secrets"
+SETTING = "spark.tailrace.sealed"
 _OF_ONE_MACHINE = re.compile("CONTAINER_|IDENTITY_(ENDPOINT|HEADER)")
 
 
