@@ -11,6 +11,7 @@ from tailrace.capture.fleet import Fleet
 from tailrace.journal.board import Heads
 from tailrace.journal.idle import sweep_notes
 from tailrace.journal.plans import Plans
+from tailrace.journal.requests import Request, inbox
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.observe.news import News
 from tailrace.observe.status import status
@@ -122,3 +123,15 @@ def test_requests_to_an_object_store_do_not_grow_with_idle_partitions(tenants, g
             return len(gcs.requests) - counts[1]  # in the first second, the readers caught up
 
     assert idle_requests(24) < 1.5 * idle_requests(2)
+
+
+def test_a_copied_partition_is_followed_again_when_another_command_asks_for_a_repair(tenants):
+    fleet = tenants(1)
+    fleet.orders = replace(fleet.orders, sources=[replace(fleet.orders.sources[0], snapshot="only")])
+    with fleet:
+        fleet.await_all()
+        fleet.fleet.copied.add("main/t0")
+        fleet.until(lambda: fleet.slots() == {"t0": None} and not fleet.reports())
+        fleet.databases["t0"].rows.append((1, "unlogged", 0))
+        inbox(fleet.track("t0")).send(Request(repair=(fleet.databases["t0"].table,)))
+        fleet.await_all()

@@ -301,6 +301,7 @@ def test_routes_tasks_catalogs_and_the_signal_table_are_read_and_stored(loaded):
         ("sink: {url: 'delta:x', route: [{from: [a], to: c.d}]}", "Put quotes around"),
         ("sink: {url: 'delta:x', catalog: c}", "Keep one of the two"),
         ("sink: {every: 1m}", "The key 'url' is missing"),
+        ("spark: {master: 'sc://h:443/;token=abc'}", "SPARK_REMOTE"),
         ("spark: {tasks: 0}", "not a whole number from 1"),
     ],
 )

@@ -39,7 +39,8 @@ class Catching:
 
         def watched(feed: Feed) -> T:
             place = roster.places.get(feed.track.name)
-            return work((StillWatch if place and place.slot is None else Watch)(feed, self._crew.stopped))
+            still = place is not None and place.slot is None and not feed.is_asked_to_repair()
+            return work((StillWatch if still else Watch)(feed, self._crew.stopped))
 
         return self.each(watched, feeds)
 

@@ -144,7 +144,7 @@ class Desk:
             place.slot is not None and reports.get(name, Report()).version < progress.version
         ):
             return False
-        if signal.action in READS and any(request.repair for request in inbox(feed.track).pending().values()):
+        if signal.action in READS and feed.is_asked_to_repair():
             return False
         tables = [table for table in self._covered(rules, feed.track) if table.status != "gone"]
         if signal.action in (*READS, "add"):

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Protocol, TypeVar
 
 from tailrace.capture.crew import Stopped
@@ -22,6 +22,7 @@ from tailrace.journal.board import Board, Heads
 from tailrace.journal.duty import pause, serve
 from tailrace.journal.idle import sweep_notes
 from tailrace.journal.lease import SECONDS, Holder, Lease, Report, holders
+from tailrace.journal.requests import answer_bells
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.spec import SourceSpec
 from tailrace.plugins import open_source
@@ -185,6 +186,7 @@ class _Director:
         self._discover(roster)
         sources = {source.name: source for source in self._fleet.orders.sources}
         places: dict[str, Place] = {}
+        rung = cache(partial(answer_bells, self._store, self._fleet.copied))
         for source in sources.values():
             for partition in self._partitions.get(source.name, (None, ()))[1]:
                 feed = Feed.of(self._journal, source, partition)
@@ -193,6 +195,8 @@ class _Director:
                     self._fleet.copied.discard(name)
                 elif name not in self._judged and feed.is_copied():
                     self._fleet.copied.add(name)
+                elif name in self._fleet.copied and name in rung() and feed.is_asked_to_repair():
+                    self._fleet.copied.discard(name)
                 self._judged.add(name)
                 places[name] = replace(roster.places.get(name, Place(source.name, partition)), leaving=False)
         for name, place in roster.places.items():

@@ -29,10 +29,13 @@ class Feed:
 
     def is_copied(self) -> bool:
         """Under `snapshot: only`, a partition is no longer followed once it has been read."""
-        if self.source.snapshot != "only" or any(r.repair for r in inbox(self.track).pending().values()):
+        if self.source.snapshot != "only" or self.is_asked_to_repair():
             return False
         state = self.track.state()
         return state.position is not None and not any(table.held for table in state.tables.values())
+
+    def is_asked_to_repair(self) -> bool:
+        return any(request.repair for request in inbox(self.track).pending().values())
 
     def wants_repair(self, table: TableState) -> bool:
         source = self.source

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
-from tailrace.model.errors import Damaged
+from tailrace.config.secrets import holds_secret
+from tailrace.model.errors import ConfigError, Damaged
 from tailrace.model.policy import Policy
 from tailrace.model.routes import Route
 from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
@@ -22,6 +23,13 @@ class SparkSpec:
     master: str | None = None
     conf: Mapping[str, str | Secret] = field(default_factory=dict)
     tasks: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.master and holds_secret(self.master):
+            raise ConfigError(
+                "Spark's master has a secret in it, and would be stored in the journal",
+                "Leave the master out, and put the address in the environment variable SPARK_REMOTE.",
+            )
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -88,7 +89,11 @@ def test_several_keyspaces_are_several_partitions(cluster, t, tmp_path):
     cluster.run("plain", f"UPDATE {t} SET id = 2")
     with Follower(tmp_path, cluster.url("plain,shop"), tables=Selection((t,))) as follower:
         follower.catch_up()
-    assert VitessSource(follower.spec).partitions() == ("plain", "shop")
+    assert VitessSource(follower.spec).partitions() == ["plain", "shop"]
+    assert VitessSource(replace(follower.spec, url=cluster.url("sho*,plain"))).partitions() == [
+        "plain",
+        "shop",
+    ]
     assert follower.images(table) == [("READ", 1, "a"), ("BEFORE", 1, "a"), ("AFTER", 2, "a")]
 
 

@@ -39,6 +39,12 @@ _LINKS = f"""{SELECT} k.referenced_table_name, k.table_name, k.constraint_name, 
     WHERE k.table_schema = database()"""
 
 
+def keyspaces(gate: Gate) -> list[str]:
+    if not (known := [row[0] for row in gate.session().execute("SHOW VITESS_KEYSPACES")]):
+        raise Unavailable("vtgate knows no keyspace", "Check that it can reach the topology server.")
+    return known
+
+
 class Keyspace:
     def __init__(self, gate: Gate, name: str, selection: Selection) -> None:
         self.gate = gate
@@ -131,8 +137,7 @@ class Keyspace:
         parts = [row[0].partition("/") for row in session.execute("SHOW VITESS_SHARDS")]
         if shards := [shard for keyspace, _, shard in parts if keyspace == self.name]:
             return shards
-        known = [row[0] for row in session.execute("SHOW VITESS_KEYSPACES")]
-        if self.name in known or not known:
+        if self.name in (known := keyspaces(self.gate)):
             raise Unavailable(
                 f"vtgate knows no shard of keyspace {self.name}", "Check the keyspace's tablets."
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from tailrace.model.source import Bookmark, Finding, KeyRange
 from tailrace.model.spec import SourceSpec
 from tailrace.sources.vitess import checks, reading
 from tailrace.sources.vitess.gate import TIMEOUT, Gate
-from tailrace.sources.vitess.keyspace import Keyspace
+from tailrace.sources.vitess.keyspace import Keyspace, keyspaces
 from tailrace.sources.vitess.log import VitessLog
 from tailrace.sources.vitess.position import includes, parse_start, reached
 from tailrace.sources.vitess.settings import Settings
@@ -25,18 +26,24 @@ _PATIENCE = 10.0  # seconds of waiting for a mark, after which we ask whether it
 
 
 class VitessSource:
-    grows = False
-
     def __init__(self, spec: SourceSpec) -> None:
         self._spec = spec
         self._settings = Settings.of(spec)
+        self.grows = any("*" in name for name in self._settings.keyspaces) or any(
+            r.on for r in spec.tables.rules
+        )
         if spec.start_at:
             for keyspace in self._settings.keyspaces:
                 parse_start(spec.start_at, keyspace)
 
     def partitions(self) -> Sequence[str]:
         """Named even when there is one, so that it keeps its position when another joins it."""
-        return [name for name in self._settings.keyspaces if self._spec.tables.follows(name, True)]
+        given = self._settings.keyspaces
+        names = [name for name in given if "*" not in name]
+        if self.grows:
+            with closing(Gate(self._settings)) as gate:
+                names += sorted(name for name in keyspaces(gate) if name not in names)
+        return [n for n in names if self._spec.tables.follows(n, any(fnmatchcase(n, each) for each in given))]
 
     def open(self, partition: str) -> VitessPartition:
         return VitessPartition(
