@@ -44,7 +44,7 @@ class Catalog:
         session = self._cluster.session
         with explained(self._cluster, f"Cannot use the catalog {self._name}"):
             try:
-                self._format  # noqa: B018
+                self._find_format()
             except ConfigError as error:
                 return [Finding(error.cause, error.remedy)]
             implementation = catalog_class(session, self._name)
@@ -95,6 +95,9 @@ class Catalog:
 
     @cached_property
     def _format(self) -> str:
+        return self._find_format()
+
+    def _find_format(self) -> str:
         session, name = self._cluster.session, self._name
         implementation = catalog_class(session, name)
         # A platform's own catalogs have no setting. Spark would take an unknown name for a database.
@@ -111,5 +114,5 @@ class Catalog:
             return table_format
         raise ConfigError(
             f"The catalog {name} is neither Delta nor Iceberg, as far as spark.sql.catalog.{name} tells",
-            "Set that to Delta's or Iceberg's catalog class, or give the sink table_format: delta or iceberg.",
+            "Set that to Delta's or Iceberg's class, or give the sink table_format: delta or iceberg.",
         )

@@ -9,7 +9,7 @@ from functools import partial
 
 from tailrace.journal import Journal
 from tailrace.model.errors import TailraceError, Unavailable
-from tailrace.model.schema import Schema
+from tailrace.model.schema import Column, Schema
 from tailrace.model.sink import NeedsReload, TableBatch
 from tailrace.pipeline.catalog import statements
 from tailrace.pipeline.catalog.failures import reason
@@ -77,10 +77,9 @@ class Commit:
         return None
 
     def _fits(self, state: State, schema: Schema) -> bool:
-        """Whether adding columns, if any, gives the table this schema."""
-        kept = [(c.name, statements.sql_type(c.type)) for c in schema.columns if c.name in state.columns]
-        added = [column for column in schema.columns if column.name not in state.columns]
-        return kept == list(state.columns.items()) and self._table.can_add(state, added)
+        """Whether adding columns, if any, gives the table those of `schema`, in whatever order."""
+        wanted = {column.name: statements.sql_type(column.type) for column in schema.columns}
+        return state.columns.items() <= wanted.items() and self._table.can_add(state, _added(state, schema))
 
     @contextmanager
     def _source(self) -> Iterator[str]:
@@ -107,14 +106,18 @@ class Commit:
         if state.version is None or not self._fits(state, schema):
             table.recreate(state, schema, rows, mark)
             return
-        if len(state.columns) < len(schema.columns):
-            table.add(state, schema)
+        if added := _added(state, schema):
+            table.add(state, added)
         if fresh:
-            table.write(state, lambda target: f"INSERT OVERWRITE {target} {rows}", mark)
+            table.write(state, lambda target: f"INSERT OVERWRITE {target} BY NAME {rows}", mark)
         elif self._only_adds() and not batch.purge:
-            table.write(state, lambda target: f"INSERT INTO {target} {rows}", mark)
+            table.write(state, lambda target: f"INSERT INTO {target} BY NAME {rows}", mark)
         else:
             table.write(state, lambda target: statements.merge(target, source, batch, len(parts)), mark)
 
     def _only_adds(self) -> bool:
         return all(part.only_adds for part in self._parts)
+
+
+def _added(state: State, schema: Schema) -> list[Column]:
+    return [column for column in schema.columns if column.name not in state.columns]

@@ -62,10 +62,10 @@ class DeltaTable(Table):
     def can_add(self, state: State, columns: Sequence[Column]) -> bool:
         return _is_mapped(state) or not _need_mapping(columns)
 
-    def add(self, state: State, schema: Schema) -> None:
-        if _NTZ not in state.properties and any("ntz" in statements.sql_type(c.type) for c in schema.columns):
+    def add(self, state: State, columns: Sequence[Column]) -> None:
+        if _NTZ not in state.properties and any("ntz" in statements.sql_type(c.type) for c in columns):
             self.session.run(f"ALTER TABLE {self.name} SET {statements.properties({_NTZ: 'supported'})}")
-        super().add(state, schema)
+        super().add(state, columns)
 
     def create(self, schema: Schema, rows: str, mark: Mark) -> None:
         # Empty at first: a killed CREATE ... AS SELECT leaves files, and Delta then refuses the folder.

@@ -14,8 +14,11 @@ from tailrace.pipeline.jobs import Spark
 
 # Spark also reports as a failed analysis a lost race, and a metastore that it cannot reach.
 _PASSING = re.compile(r"ALREADY_EXISTS|AlreadyExists|CONCURRENT|CHANGED?_|HiveException|TTransportException")
+# What no retry cures, by words of the message.
 _REMEDIES = {
-    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION": "Move or delete that folder, which is no table in the catalog.",
+    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION": "Move or delete that folder.",
+    "types incompatible with the existing columns": "Set hive.metastore.disallow.incompatible.col.type.changes"
+    "=false in the metastore, or drop the table and it will be filled again.",
 }
 
 
@@ -28,9 +31,10 @@ def explained(cluster: Spark, what: str) -> Iterator[None]:
     except Exception as error:
         said = reason(error)
         failure = cluster.failure(f"{what}: {said}")
-        if isinstance(error, AnalysisException) and not _PASSING.search(said):
+        remedy = next((remedy for words, remedy in _REMEDIES.items() if words in said), None)
+        if remedy or (isinstance(error, AnalysisException) and not _PASSING.search(said)):
             usual = "Check the table, and the catalog's settings and privileges."
-            failure = TailraceError(failure.cause, _REMEDIES.get(error.getCondition() or "", usual))
+            failure = TailraceError(failure.cause, remedy or usual)
         raise failure from error
 
 

@@ -78,7 +78,7 @@ class IcebergTable(Table):
         self._drop_older(branches, branch, mark)
 
     def _verified(self, branch: str, state: State, mark: Mark) -> list[str]:
-        """The names of all branches. A write to one that a rival has dropped would make it anew from `main`."""
+        """The names of all branches. A write to one that a rival has dropped may make it anew from `main`."""
         heads = self.session.run(
             f"SELECT name, parent_id, summary['{_MARK}'] FROM {self.name}.refs"
             f" JOIN {self.name}.snapshots USING (snapshot_id)"
@@ -89,7 +89,7 @@ class IcebergTable(Table):
         if found[branch][1] != mark.text():
             raise TailraceError(
                 f"Iceberg left the batch's number out of its commit to {self}",
-                "Use an Iceberg runtime that knows the settings spark.sql.iceberg.snapshot-property.*, as 1.12 does.",
+                "Use a runtime that knows spark.sql.iceberg.snapshot-property.*, such as Iceberg 1.12.",
             )
         return list(found)
 

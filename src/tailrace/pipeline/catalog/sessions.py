@@ -8,13 +8,14 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import Row, SparkSession
 
+from tailrace.model.errors import TailraceError
 from tailrace.pipeline.jobs import Spark
 
 Settings = Mapping[str, str | None]  # None unsets
@@ -81,8 +82,12 @@ def borrow(cluster: Spark, catalog: str) -> Iterator[Session]:
         with pool.turn, _applied(cluster.session, _ASSUMED):
             yield Session(cluster, cluster.session)
         return
-    # After an error it is not used again: a server may have closed it, or our settings may be left in it.
-    yield Session(cluster, session)
+    # After an error of Spark's it is not used again, as a server may have closed it.
+    try:
+        yield Session(cluster, session)
+    except TailraceError:
+        idle.append(session)
+        raise
     idle.append(session)
 
 
@@ -96,18 +101,16 @@ def _is_iceberg(session: SparkSession, catalog: str) -> bool:
 
 def _private(shared: Any) -> SparkSession | None:
     """A session with the settings of `shared`. Spark Connect has none to give before 4.1."""
-    session: SparkSession
     if hasattr(type(shared), "cloneSession"):
         try:
-            session = shared.cloneSession()
+            return cast(SparkSession, shared.cloneSession())
         except PySparkException as error:
             if "UNIMPLEMENTED" in str(error):
                 return None
             raise
-        return session
     if not hasattr(type(shared), "newSession"):
         return None
-    session = shared.newSession()
+    session: SparkSession = shared.newSession()
     inherited = session.conf.getAll
     for name, value in shared.conf.getAll.items():
         if inherited.get(name) != value:

@@ -46,7 +46,7 @@ class Mark:
 @dataclass(frozen=True, slots=True)
 class State:
     properties: Mapping[str, str]
-    columns: Mapping[str, str]  # types by name, in order
+    columns: Mapping[str, str]  # types by name
     version: int | None
     mark: Mark | None  # of our last commit, if the table's history still has it
     edited: bool  # whether something else has changed the rows since
@@ -71,6 +71,9 @@ class Table(ABC):
         try:
             if self.session.shared:
                 self.session.run(f"REFRESH TABLE {self.name}")
+            # Asked first, as PySpark prints the error of a statement that names a missing table.
+            if not self.session.spark.catalog.tableExists(self.name):
+                return None
             properties = {row[0]: row[1] for row in self.session.run(f"SHOW TBLPROPERTIES {self.name}")}
         except AnalysisException as error:
             if error.getCondition() in ("TABLE_OR_VIEW_NOT_FOUND", "SCHEMA_NOT_FOUND"):
@@ -107,15 +110,10 @@ class Table(ABC):
     def can_add(self, state: State, columns: Sequence[Column]) -> bool:
         return True
 
-    def add(self, state: State, schema: Schema) -> None:
-        """Add the columns that the table lacks, each in its place."""
-        places = ["FIRST", *(f"AFTER {quote(column.name)}" for column in schema.columns)]
-        added = [
-            f"{statements.definition(column)} {place}"
-            for column, place in zip(schema.columns, places, strict=False)
-            if column.name not in state.columns
-        ]
-        self.session.run(f"ALTER TABLE {self.name} ADD COLUMNS ({', '.join(added)})")
+    def add(self, state: State, columns: Sequence[Column]) -> None:
+        """Last, because a Hive metastore takes a column that moves for one that changes its type."""
+        definitions = ", ".join(map(statements.definition, columns))
+        self.session.run(f"ALTER TABLE {self.name} ADD COLUMNS ({definitions})")
 
     @abstractmethod
     def _state(self, properties: Mapping[str, str], columns: Mapping[str, str]) -> State: ...

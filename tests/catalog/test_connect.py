@@ -1,0 +1,51 @@
+"""Over Spark Connect, to a server in the tests' JVM."""
+
+import pickle
+
+import pytest
+
+from tailrace.model.schema import TableId
+from tailrace.model.sink import NeedsReload
+from tests.sinks.contract import EVERY_TYPE, row_of_every_type
+from tests.sinks.driver import Driver, delete, insert
+
+pytestmark = [pytest.mark.campaign, pytest.mark.parametrize("table_format", ["delta", "iceberg"])]
+
+
+@pytest.fixture(scope="module")
+def address(classic):
+    service = classic._jvm.org.apache.spark.sql.connect.service.SparkConnectService
+    service.start(classic._jsc.sc())
+    return f"sc://127.0.0.1:{service.localPort()}"
+
+
+@pytest.fixture(params=["cloned", "shared"])
+def cluster(request, address, monkeypatch):
+    from pyspark.sql.connect.session import SparkSession
+
+    from tailrace.pipeline.jobs import Spark
+
+    class Connected(Spark):
+        def collect(self, label, results):
+            return [pickle.loads(row[0]) for row in results.collect()]
+
+    if request.param == "shared":  # as in Spark 4.0
+        monkeypatch.delattr(SparkSession, "cloneSession")
+    session = SparkSession(address)
+    yield Connected(session, 2)
+    session.client.close()
+
+
+def test_a_tables_life(make_sink, cluster, sql):
+    settings = cluster.session.conf.getAll
+    assert not make_sink().check()
+    driver = Driver(make_sink, EVERY_TYPE, TableId("remote", "orders"))
+    assert driver.copy() is None
+    rows = [row_of_every_type(number) for number in range(12)]
+    driver.write(insert(*rows))
+    driver.write(delete(rows[5]))
+    driver.assert_holds(rows[:5] + rows[6:])
+    sql(f"DELETE FROM {make_sink().locate(driver.table)} WHERE id = 1")
+    with pytest.raises(NeedsReload):
+        driver.write()
+    assert cluster.session.conf.getAll == settings
