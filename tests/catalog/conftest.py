@@ -13,8 +13,6 @@ from tests.catalog.metastore import CATALOGS, settings
 from tests.conftest import LANES
 from tests.servers import need
 
-_CONNECT = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": "0"}
-
 
 @pytest.fixture(scope="session")
 def classic(request, tmp_path_factory):
@@ -28,7 +26,7 @@ def classic(request, tmp_path_factory):
     if wanted or SparkContext._gateway:
         pytest.skip("Other tests need this process's JVM without the jars: run tests/catalog alone")
     folder = tmp_path_factory.mktemp("catalog")
-    conf = need(lambda: settings(folder, durable=False)) | _CONNECT
+    conf = need(lambda: settings(folder, durable=False))
     with spark_session(SparkSpec(conf=conf), folder / "spark.log", capture_tasks=0) as session:
         yield session
 

@@ -31,6 +31,7 @@ def settings(folder, durable=True):
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
         "spark.sql.catalog.ice.type": "hive",
+        "spark.sql.catalog.ice.cache-enabled": "false",  # so that a test sees the sink's commits at once
         "spark.sql.catalog.ice.warehouse": f"{folder}/warehouse",
         # The tables are tiny, so planning and compiling would be most of the time.
         "spark.sql.shuffle.partitions": "1",

@@ -17,8 +17,10 @@ _PASSING = re.compile(r"ALREADY_EXISTS|AlreadyExists|CONCURRENT|CHANGED?_|HiveEx
 # What no retry cures, by words of the message.
 _REMEDIES = {
     "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION": "Move or delete that folder.",
-    "types incompatible with the existing columns": "Set hive.metastore.disallow.incompatible.col.type.changes"
-    "=false in the metastore, or drop the table and it will be filled again.",
+    "types incompatible with the existing columns": (
+        "Set hive.metastore.disallow.incompatible.col.type.changes=false in the metastore,"
+        " or drop the table and it will be filled again."
+    ),
 }
 
 
