@@ -44,8 +44,8 @@ def run(bench: Bench) -> Iterator[Table]:
             rows += _Trial(server, count, large, bench.folder / f"{len(rows)}-{count}").rows()
     note = (
         f"PostgreSQL {version}, {_TASKS} capture tasks, merged into one Delta table. Under load, the "
-        f"databases take turns at {_COMMITS_A_SECOND} commits a second in all. A lag runs from a commit until "
-        "its segment is durable. CPU and memory include Spark's."
+        f"databases take turns at {_COMMITS_A_SECOND} commits a second in all. A lag runs from a commit "
+        "until its segment is durable. CPU and memory include Spark's."
     )
     yield Table("Many databases", note, "Rows", rows)
 

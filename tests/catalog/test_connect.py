@@ -1,7 +1,5 @@
 """Over Spark Connect, to a server in the tests' JVM."""
 
-import pickle
-
 import pytest
 
 from tailrace.model.schema import TableId
@@ -30,15 +28,11 @@ def cluster(request, address, monkeypatch):
 
     from tailrace.pipeline.jobs import Spark
 
-    class Connected(Spark):
-        def collect(self, label, results):
-            return [pickle.loads(row[0]) for row in results.collect()]
-
     if request.param == "shared":  # as in Spark 4.0
         monkeypatch.delattr(SparkSession, "cloneSession")
     session = SparkSession(address)
     session.conf.set("spark.sql.catalog.ice.cache-enabled", "true")  # the default
-    yield Connected(session, 2)
+    yield Spark(session, 2)
     session.client.close()
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from pyspark import SparkConf, SparkContext, __version__
 from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
+from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from tailrace.config import SparkSpec
@@ -204,4 +205,6 @@ def _prepare_log(log: Path) -> None:
         ) from None
     logging.raiseExceptions = False  # on a full disk, a failure to log must not hide the cause
     logging.getLogger().addHandler(handler)  # py4j logs to the root logger
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they print errors that we handle
+        PySparkLogger.getLogger(name).handlers.clear()
     warnings.filterwarnings("ignore", module="pyspark")

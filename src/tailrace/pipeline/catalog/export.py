@@ -108,4 +108,4 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
 
 def _delete(store: Store, folder: str) -> None:
     with suppress(TailraceError):  # it is swept a day later
-        store.delete(folder)
+        store.delete_folder(folder)

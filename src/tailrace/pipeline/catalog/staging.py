@@ -89,7 +89,7 @@ class Staging:
 
     def finish(self, batch: TableBatch) -> None:
         """Remove what any attempt staged for this batch, which the table has, or for an earlier plan."""
-        self.store.delete(self._folder(batch))
+        self.store.delete_folder(self._folder(batch))
         self._sweep(batch.plan)
 
     def new_export(self) -> str:
@@ -101,7 +101,7 @@ class Staging:
             if found := re.match(r"(plan|export)-(\d+)", name):
                 needed_from = plan if found[1] == "plan" else time.time() - _ABANDONED_AFTER
                 if int(found[2]) < needed_from:
-                    self.store.delete(f"{self._root}/{name}")
+                    self.store.delete_folder(f"{self._root}/{name}")
 
     def _folder(self, batch: TableBatch) -> str:
         return f"{self._root}/plan-{batch.plan}/{digest(batch.table.namespace, batch.table.name)}"
