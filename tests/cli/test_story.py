@@ -82,7 +82,7 @@ def assert_ran_on_executors(event_log):
         for event in events
         if event["Event"] == "SparkListenerJobStart" and finished & set(event["Stage IDs"])
     }
-    assert {"tailrace capture main", "tailrace read", "tailrace write delta"} <= jobs.keys()
+    assert {"tailrace capture", "tailrace read", "tailrace write delta"} <= jobs.keys()
     assert "sql.streaming.queryId" in jobs["tailrace write delta"]
     sources = [source for e in events if "progress" in e for source in e["progress"]["sources"]]
     assert any("PythonMicroBatchStream" in s["description"] and s["numInputRows"] for s in sources)

@@ -89,7 +89,7 @@ class Selection:
 
     def names(self, database: str) -> bool:
         """Whether a pattern, read as starting with a database, may take tables of this one."""
-        return any("." not in pattern or _starts_with(pattern, database) for pattern in self.include)
+        return any(_starts_with(pattern, database) for pattern in self.include)
 
     def follows(self, database: str, offered: bool) -> bool:
         """For a database that is a partition. `offered` says whether the source's URL takes it in."""

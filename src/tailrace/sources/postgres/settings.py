@@ -68,6 +68,10 @@ def parse(spec: SourceSpec) -> Databases:
     patterns = [unquote(name) for name in typed if "*" in name] if typed else None
     if not all(databases) or len(set(databases)) < len(databases):
         raise ConfigError(f"The URL of source {spec.name} must name each of its databases once", _FORM)
+    if not typed and not all("." in pattern for pattern in spec.tables.include):
+        raise ConfigError(
+            f"The URL of source {spec.name} names no database", f"{_FORM} A * in it takes several."
+        )
     query = dict(parse_qsl(url.query, keep_blank_values=True))
     for name, value in query.items():
         if name not in _OWN + _LIBPQ:
