@@ -23,7 +23,7 @@ from tailrace.pipeline.jobs import Spark, raise_any
 from tailrace.reconcile.cluster import Task
 
 FIRST_SLOT_SECONDS = 120.0
-NEXT_SLOT_SECONDS = 20.0
+NEXT_SLOT_SECONDS = 30.0
 _GROWING_SECONDS = 180.0  # for each further slot, where Spark asks for machines as they are needed
 
 
