@@ -20,26 +20,32 @@ _PATIENCE = 1800.0
 
 
 class MergingRun:
-    def __init__(self, folder: Path, url: str, tasks: int) -> None:
-        self.journal = Journal.open(folder / "journal", create=True)
+    def __init__(self, folder: Path, url: str, tasks: int, bucket: str = "") -> None:
+        """The journal and the lake are in the `bucket`, if one is given."""
+        folder.mkdir(exist_ok=True)
+        self.journal = Journal.open(f"{bucket or folder}/journal", create=True)
         self.lake = folder / "lake" / "saas"
         route = {"from": "tenant_{tenant}.{table}", "to": "saas.{table}"}
-        config = {"journal": "journal", "source": url, "spark": {"tasks": tasks}}
-        config["sinks"] = {"lake": {"url": "delta:lake", "route": [route]}}
+        config = {"journal": str(self.journal.store.root), "source": url, "spark": {"tasks": tasks}}
+        config["sinks"] = {"lake": {"url": f"delta:{bucket or folder}/lake", "route": [route]}}
         (folder / "tailrace.yaml").write_text(yaml.safe_dump(config))
         command = [sys.executable, "-m", "tailrace", "run", "-c", str(folder / "tailrace.yaml")]
-        self._child = Child(NAME, command, folder / "run.log")
+        self._log = folder / "run.log"
+        self._child = Child(NAME, command, self._log)
         self._states, self._plans = States(self.journal), Plans(self.journal, "lake")
 
     def __enter__(self) -> Self:
         self.pid = self._child.__enter__().pid
         return self
 
+    def await_standby(self) -> None:
+        self._until(lambda: "stands by" in self._log.read_text())
+
     def __exit__(self, *_: object) -> None:
         self._child.__exit__()
 
-    def await_images(self, count: int) -> None:
-        """Until the journal has delivered that many row images in all, and the lake has them."""
+    def await_images(self, count: int) -> float:
+        """Until the lake has that many row images in all. Gives the time at which the journal had them."""
 
         def images() -> int:
             self._states.refresh()
@@ -48,8 +54,10 @@ class MergingRun:
             )
 
         self._until(lambda: images() >= count)
+        captured = time.monotonic()
         cut = {name: state.sequence for name, state in self._states.of.items()}
         self._until(lambda: self._plans.has_written(cut))
+        return captured
 
     def await_table(self, track: str) -> None:
         """Until a partition has been read and the lake has it, whatever the others write meanwhile."""

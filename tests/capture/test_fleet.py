@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -12,10 +13,11 @@ from tailrace.journal.board import Heads
 from tailrace.journal.idle import sweep_notes
 from tailrace.journal.plans import Plans
 from tailrace.journal.requests import Request, inbox
+from tailrace.journal.setbacks import setbacks
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.observe.news import News
 from tailrace.observe.status import status
-from tests.tenants import Database
+from tests.tenants import Database, Server
 
 
 def test_databases_and_tasks_come_and_go_while_the_others_stay_connected(tenants):
@@ -135,3 +137,33 @@ def test_a_copied_partition_is_followed_again_when_another_command_asks_for_a_re
         fleet.databases["t0"].rows.append((1, "unlogged", 0))
         inbox(fleet.track("t0")).send(Request(repair=(fleet.databases["t0"].table,)))
         fleet.await_all()
+
+
+def test_a_command_that_only_works_on_the_pipeline_removes_nothing(tenants):
+    fleet = tenants(2)
+    with fleet:
+        fleet.await_all()
+    fleet.orders = replace(fleet.orders, complete=False)
+    with patch.object(Server, "partitions", lambda self: ["t0"]), fleet:
+        fleet.databases["t1"].insert(1)
+        fleet.await_all()
+    assert fleet.databases["t1"].drops == 0
+
+
+def test_a_slot_that_cannot_be_dropped_is_shown_and_tried_again(tenants):
+    with tenants(2) as fleet:
+        fleet.await_all()
+        with patch.object(Server, "drop", side_effect=TailraceError("no password")):
+            assert "no password" in fleet.signal("remove", "t0").error
+            assert "such as a slot" in status(fleet.fleet, []).errors[0]
+        fleet.until(lambda: fleet.databases["t0"].drops and "t0" not in fleet.slots())
+
+
+def test_a_bug_in_one_partitions_snapshot_stops_no_other(tenants):
+    fleet = tenants(2)
+    fleet.databases["t0"].await_visible = lambda position: {}["a bug"]
+    with fleet:
+        fleet.await_all("t1")
+        assert (
+            "KeyError" in fleet.until(lambda: setbacks(fleet.track("t0")))[fleet.databases["t0"].table].error
+        )

@@ -10,6 +10,7 @@ from tailrace.capture.tap import Tap
 from tailrace.journal.signals import Signal, Signals
 from tailrace.model import events
 from tailrace.model.changes import Op
+from tailrace.model.errors import TailraceError
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import Rule, Selection, SourceSpec
 from tailrace.observe.status import status
@@ -76,6 +77,39 @@ def test_add_and_remove_overrule_the_configuration_and_disturb_no_other_database
         fleet.until(lambda: fleet.reports().keys() == {"main/t1", "main/other"})
         assert not fleet.signal("add", "t0").error
         assert fleet.delivered("t0") == [("READ", 5)]
+        assert status(fleet.fleet, []).rules == ["add other"]  # t0 is as configured again
+        for action in "remove", "add":
+            assert fleet.signal(action, "other").tables == 1
+
+
+def test_adding_a_database_leaves_out_the_tables_that_are_excluded_by_name():
+    def selects(pattern):
+        selection = Selection(("x",), ("db.*", "*.secrets"), (Rule(pattern, True),))
+        return [name for name in ("t", "secrets") if TableId("db", name) in selection]
+
+    assert [selects(pattern) for pattern in ("db", "db.*", "db.secrets")] == [["t"], ["t"], ["secrets"]]
+
+
+def test_a_failing_database_keeps_no_signal_about_others_open(tenants):
+    with tenants(2) as fleet:
+        fleet.await_all()
+        fleet.databases["t0"].failure = TailraceError("no grant")
+        fleet.until(lambda: fleet.reports()["main/t0"].error)
+        outcome = fleet.signal("pause", "t1*")
+        assert (outcome.tables, outcome.error) == (1, "")
+        assert "no grant" in fleet.signal("pause", "*").error
+
+
+def test_a_signal_acts_on_a_journal_that_has_no_roster_yet(tenants):
+    fleet = tenants(1)
+    with fleet:
+        fleet.await_all()
+    fleet.journal.store.delete_folder("roster")
+    fleet.databases["t0"].rows.append((1, "unlogged", 0))
+    id = fleet.send("repair", "*")
+    with fleet:
+        fleet.until(lambda: fleet.signals.outcome(id))
+        assert fleet.delivered("t0") == [("READ", 1)]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -23,7 +23,7 @@ from tailrace.model.changes import Op
 from tailrace.model.policy import Policy
 from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema, TableId
-from tailrace.model.spec import SinkSpec
+from tailrace.model.spec import Rule, SinkSpec
 from tailrace.pipeline import parts
 from tailrace.pipeline.batches import plan_parts
 from tailrace.pipeline.guard import audit
@@ -119,6 +119,14 @@ def retype(rig, table, schema, *rows):
     rig.write(events.Found(table, schema, True), *(insert(table, *row, schema=schema) for row in rows))
 
 
+def read_again(rig, table):
+    """As a repair does that finds no difference."""
+    state = rig.scribes["main"].state.tables[table]
+    resume = Resume(table, state.epoch, 0, state.since, (Group((Piece(table, SCHEMA.id),)),))
+    rig.scribes["main"].write(step(), [Request(resume=(resume,))])
+    rig.write()
+
+
 @pytest.fixture
 def rig(tmp_path):
     return Rig(tmp_path)
@@ -141,19 +149,29 @@ def test_truncate_removal_and_return_touch_one_tenants_rows(tmp_path, lake):
 
     rig.write(insert(B, 6, "late", 0), events.Gone(B, "removed"))
     assert (rig.touched(), rig.rows()) == (["b"], [("a", 3, "new", 0), ("c", 1, "one", 0)])
-    rig.log(events.Found(B, SCHEMA))
-    state = rig.scribes["main"].state.tables[B]
-    resume = Resume(
-        B, state.epoch, 0, state.since, (Group((Piece(B, SCHEMA.id),)),)
-    )  # it found no difference
-    rig.scribes["main"].write(step(), [Request(resume=(resume,))])
-    rig.write()
+    rig.scribes["main"].write(step(), pauses=[Rule("*", True)])
+    rig.write(events.Found(TableId("other", "u"), SCHEMA, True), track="second")
+    rig.scribes["main"].write(step(), pauses=[])
+    rig.write(events.Found(B, SCHEMA), events.Found(TableId("other", "v"), SCHEMA, True))
+    assert len(rig.rows()) == 2  # neither a pause nor being found brings its old rows back
+    read_again(rig, B)
     assert [row for row in rig.rows() if row[0] == "b"] == [("b", 5, "one", 7), ("b", 6, "late", 0)]
     assert all(verdict.equal for verdict in rig.verify(A, B))
 
     rig.log(events.Gone(C, "dropped"), track="second")
     rig.write(events.Gone(A, "dropped"), events.Gone(B, "dropped"))
     assert rig.rows() == []
+
+
+def test_the_last_tenant_goes_and_returns_while_other_routes_change(rig):
+    rig.start(A)
+    rig.policy = Policy(routes=(Route("x.y", "y.x"), BY_TENANT))
+    rig.write(events.Gone(A, "dropped"))
+    assert rig.rows() == []
+    rig.policy = Policy(routes=(replace(BY_TENANT, to="new.{table}"),))
+    rig.write(events.Found(A, SCHEMA))
+    read_again(rig, A)
+    assert rig.rows(TableId("new", "t")) == [("a", 1, "one", 0)]
 
 
 def test_a_route_may_keep_the_rows_of_a_removed_tenant(tmp_path):

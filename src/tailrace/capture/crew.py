@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import TypeVar
+
+from tailrace.model.errors import JournalFailure, TailraceError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,3 +71,15 @@ class Crew:
             thread.join(max(0.0, deadline - time.monotonic()))
         if self._failure is not None and (error is None or isinstance(error, Stopped)):
             raise self._failure from None
+
+
+def contained(error: Exception, what: str) -> TailraceError:
+    """One partition's failure as something to report, be it a bug. Raises what concerns them all."""
+    if isinstance(error, Stopped | JournalFailure):
+        raise error
+    if isinstance(error, TailraceError):
+        return error
+    logging.getLogger(__name__).error("%s failed", what, exc_info=error)
+    return TailraceError(
+        f"{what} failed unexpectedly with {type(error).__name__}: {error}", "Please report this."
+    )

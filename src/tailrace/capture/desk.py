@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
-from tailrace.capture.roster import Roster, relevant, with_rule
+from tailrace.capture.roster import Place, Roster, overrules, relevant
 from tailrace.journal.lease import Report
 from tailrace.journal.records import State, TableState
 from tailrace.journal.requests import Request, inbox
@@ -66,7 +66,11 @@ class Desk:
             progress = self._progress.setdefault(signal.id, _Progress(roster.version))
             rules = self._rules_of(signal, roster)
             feeds = [feed for feed in self._feeds(roster, rules) if feed.track.name not in progress.done]
-            if all(self._is_done(signal, rules, feed, roster, reports, progress) for feed in feeds):
+            places = (
+                (feed, roster.places[feed.track.name], reports.get(feed.track.name, Report()))
+                for feed in feeds
+            )
+            if all(self._is_done(signal, *each, progress) for each in places):
                 if signal.action == "remove":  # counted here, as their partitions have left the roster
                     tracks = Track.all(self._fleet.journal)
                     progress.tables = sum(len(self._covered(rules, track)) for track in tracks)
@@ -76,19 +80,34 @@ class Desk:
     def _act(self, signal: Signal, roster: Roster) -> Roster:
         rules = self._rules_of(signal, roster)
         if signal.action in READS:
-            for feed in self._feeds(roster, rules):
-                if tables := [t.table for t in self._covered(rules, feed.track) if t.status != "gone"]:
-                    inbox(feed.track).send(Request(repair=tuple(tables), afresh=signal.action == "snapshot"))
-                    self._fleet.copied.discard(feed.track.name)
+            for track in Track.all(self._fleet.journal):
+                if tables := [t.table for t in self._covered(rules, track) if t.status != "gone"]:
+                    inbox(track).send(Request(repair=tuple(tables), afresh=signal.action == "snapshot"))
+                    self._fleet.copied.discard(track.name)
         selected, paused = roster.selected, roster.paused
         for rule in rules:
-            if signal.action in ("add", "remove"):
-                selected = with_rule(selected, rule)
+            if signal.action == "add":
+                selected = self._with_added(selected, rule)
+            elif signal.action == "remove":  # an `add` that it covers counts again when this is undone
+                selected = (*(old for old in selected if old.on or not overrules(rule, old)), rule)
             if signal.action in ("pause", "resume", "remove"):
-                paused = with_rule(paused, rule)
+                paused = (*(old for old in paused if not overrules(rule, old)), rule)
         while paused and not paused[0].on:
             paused = paused[1:]
         return replace(roster, selected=selected, paused=paused)
+
+    def _with_added(self, selected: Sequence[Rule], rule: Rule) -> tuple[Rule, ...]:
+        """If it only undoes a `remove`, that brings back what was followed before, and no more."""
+        rest = tuple(old for old in selected if old.on or not overrules(rule, old))
+        specs = {s.name: Roster(selected=rest).spec(s) for s in self._fleet.orders.sources}
+        if len(rest) < len(selected) and any(
+            state.status == "gone" and state.table in spec.tables
+            for track in Track.all(self._fleet.journal)
+            if (spec := specs.get(track.name.partition("/")[0]))
+            for state in self._covered([rule], track)
+        ):
+            return rest
+        return (*(old for old in rest if old != rule), rule)
 
     def _rules_of(self, signal: Signal, roster: Roster) -> list[Rule]:
         """One for each pattern that is about anything."""
@@ -130,33 +149,35 @@ class Desk:
                 found.add("")
         return found
 
-    def _is_done(
-        self,
-        signal: Signal,
-        rules: Sequence[Rule],
-        feed: Feed,
-        roster: Roster,
-        reports: Mapping[str, Report],
-        progress: _Progress,
-    ) -> bool:
-        name, place = feed.track.name, roster.places[feed.track.name]
-        if place.leaving or (
-            place.slot is not None and reports.get(name, Report()).version < progress.version
-        ):
+    def _is_done(self, signal: Signal, feed: Feed, place: Place, report: Report, progress: _Progress) -> bool:
+        """With one partition. One that is failing keeps no signal open, and acts on it when it recovers."""
+        rules, name = self._rules[signal.id], feed.track.name
+        current = not place.leaving and (place.slot is None or report.version >= progress.version)
+        if not (current or report.hopeless):
             return False
-        if signal.action in READS and feed.is_asked_to_repair():
+        tables = self._covered(rules, feed.track)
+        if current and (signal.action not in (*READS, "add") or self._is_read(feed, tables, progress)):
+            progress.tables += sum(table.status != "gone" for table in tables)
+        elif not report.hopeless:
             return False
-        tables = [table for table in self._covered(rules, feed.track) if table.status != "gone"]
-        if signal.action in (*READS, "add"):
-            owed = [table for table in tables if feed.wants_repair(replace(table, paused=0))]
-            failures = setbacks(feed.track) if owed else {}
-            for table in owed:
-                setback = failures.get(table.table)
-                if setback is None or not setback.stuck or setback.overruled(table):
-                    return False
-                progress.error = f"{table.table} cannot be read yet: {setback.error}"
+        elif tables or any(rule.within == feed.partition != "" for rule in rules):
+            progress.error = f"it waits for {name}, which is failing: {report.error}"
         progress.done.add(name)
-        progress.tables += len(tables)
+        return True
+
+    def _is_read(self, feed: Feed, tables: Sequence[TableState], progress: _Progress) -> bool:
+        if feed.is_asked_to_repair():
+            return False
+        now = self._state(
+            feed.track
+        ).tables  # after the inbox, which a request leaves once it is in the state
+        owed = [now[t.table] for t in tables if feed.wants_repair(replace(now[t.table], paused=0))]
+        failures = setbacks(feed.track) if owed else {}
+        for table in owed:
+            setback = failures.get(table.table)
+            if setback is None or not setback.stuck or setback.overruled(table):
+                return False
+            progress.error = f"{table.table} cannot be read yet: {setback.error}"
         return True
 
     def _feeds(self, roster: Roster, rules: Sequence[Rule] | None = None) -> Iterator[Feed]:

@@ -32,6 +32,7 @@ T = TypeVar("T")
 DISCOVERY_SECONDS = 3.0
 _SWEEP_SECONDS = 300.0
 _PARTING_SECONDS = 18.0
+_LEAVING_SECONDS = 7 * 86400  # after which a server is taken to be gone for good
 
 
 class Launcher(Protocol):
@@ -198,18 +199,18 @@ class _Director:
                 elif name in self._fleet.copied and name in rung() and feed.is_asked_to_repair():
                     self._fleet.copied.discard(name)
                 self._judged.add(name)
-                places[name] = replace(roster.places.get(name, Place(source.name, partition)), leaving=False)
-        for name, place in roster.places.items():
-            report = reports.get(name, Report())
-            if place.source in sources and place.source not in self._partitions:
+                places[name] = replace(roster.places.get(name, Place(source.name, partition)), leaving=0.0)
+        for name, place in ((name, place) for name, place in roster.places.items() if name not in places):
+            unknown = place.source in sources and place.source not in self._partitions
+            if not place.leaving:
+                stays = unknown or not self._fleet.orders.complete
+                places[name] = place if stays else replace(place, leaving=time.time())
+            elif not reports.get(name, Report()).left and time.time() < place.leaving + _LEAVING_SECONDS:
                 places[name] = place
-            # A source that has left the configuration may lack its password, and is not tried for ever.
-            elif name not in places and not (
-                place.leaving and (report.left or (report.hopeless and place.source not in sources))
-            ):
-                places[name] = replace(place, leaving=True)
         used = {place.source for place in places.values()}
-        alone = len(sources) == len(places) == 1 and not any(s.grows for s in self._searches.values())
+        alone = len(sources) == sum(not p.leaving for p in places.values()) == 1 and not any(
+            s.grows for s in self._searches.values()
+        )
         former = {name: source for name, source in roster.sources.items() if name in used}
         return replace(roster, sources=former | sources, places=places, alone=alone)
 

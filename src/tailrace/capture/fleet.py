@@ -18,6 +18,7 @@ class Orders:
     sources: Sequence[SourceSpec]
     tasks: int | None = None
     secrets: int = 0  # changes when they do, for a task has those of its start
+    complete: bool = True  # whether a partition that they leave out is to be removed
 
 
 class Fleet:

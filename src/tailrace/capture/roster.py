@@ -5,7 +5,7 @@ Each version is created if absent, so a director that was deposed cannot undo it
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tailrace.journal import codec
@@ -23,7 +23,7 @@ class Place:
     partition: str
     slot: int | None = None  # the number of its task. None once it has been copied under `snapshot: only`
     task: str = ""  # the name of the task that may capture it now
-    leaving: bool = False  # that task is to end its tables, and remove what it has on the server
+    leaving: float = 0.0  # since when that task is to end its tables, and remove what it has on the server
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,16 +54,10 @@ def relevant(rules: Iterable[Rule], source: str, partition: str) -> tuple[Rule, 
     )
 
 
-def with_rule(rules: Sequence[Rule], new: Rule) -> tuple[Rule, ...]:
-    """Less the rules that the new one overrules entirely."""
-
-    def overruled(old: Rule) -> bool:
-        in_scope = new.source in ("", old.source) and new.within in ("", old.within)
-        return in_scope and (
-            new.pattern in ("*", old.pattern) or bool(new.within and new.is_all_of(new.within))
-        )
-
-    return (*(rule for rule in rules if not overruled(rule)), new)
+def overrules(new: Rule, old: Rule) -> bool:
+    """Whether it covers all that the old one does."""
+    in_scope = new.source in ("", old.source) and new.within in ("", old.within)
+    return in_scope and (new.pattern in ("*", old.pattern) or bool(new.within and new.is_all_of(new.within)))
 
 
 def spread(names: Collection[str], before: Mapping[str, int], count: int, even: bool) -> dict[str, int]:

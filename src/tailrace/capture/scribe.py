@@ -150,7 +150,8 @@ class Scribe:
     def _pause(self, pauses: Sequence[Rule]) -> None:
         self._pauses, resumed = pauses, {}
         for table, state in self.state.tables.items():
-            if bool(state.paused) != bool(pauses and decision(pauses, table)):
+            wanted = pauses and (state.paused or state.status != "gone") and decision(pauses, table)
+            if bool(state.paused) != bool(wanted):
                 self._update(table, paused=0 if state.paused else self._writer.next)
                 if state.status == "live":  # a comparison that is under way goes by what was delivered
                     self._begin_epoch(table, "live")
@@ -164,8 +165,10 @@ class Scribe:
                     self._groups.append(replace(group, pieces=pieces))
 
     def _know(self, table: TableId, schema: str, status: Status) -> TableState:
-        paused = self._writer.next if decision(self._pauses, table) else 0
-        return self._tables.setdefault(table, TableState(table, schema, status, paused=paused))
+        state = self._tables.setdefault(table, TableState(table, schema, status))
+        if not state.paused and decision(self._pauses, table):
+            self._update(table, paused=self._writer.next)
+        return self._tables[table]
 
     def _patch(self, patch: Patch) -> None:
         table, state = patch.table, self._tables[patch.table]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,13 +9,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from tailrace.capture.crew import contained
 from tailrace.capture.feed import Feed
 from tailrace.capture.scribe import Scribe
 from tailrace.capture.tap import Tap
 from tailrace.journal.idle import Note
 from tailrace.journal.lease import Report
 from tailrace.journal.requests import Request, inbox
-from tailrace.model.errors import Fenced, JournalFailure, TailraceError, Unavailable
+from tailrace.model.errors import Fenced, JournalFailure, Unavailable
 from tailrace.model.events import Gone, Position, Step
 from tailrace.model.source import Log
 from tailrace.model.spec import Rule
@@ -91,7 +91,7 @@ class Shift:
                 longest = _LONGEST_BACKOFF_IF_STUCK if stuck else _LONGEST_BACKOFF
                 backoff = min(2 * backoff, longest) if self.report.error else 2.0 if stuck else 0.25
                 since = self.report.failing_since or time.time()
-                self._tell(error=_explained(error), failing_since=since, stuck=stuck, lag=None)
+                self._tell(error=str(contained(error, "Capture")), failing_since=since, stuck=stuck, lag=None)
 
     def _take_over(self) -> Scribe:
         note = self._notes.get(self.feed.track.name)
@@ -166,10 +166,3 @@ class Shift:
     def _tell(self, **news: object) -> None:
         self.report = replace(self.report, **news)  # type: ignore[arg-type]
         self._changed()
-
-
-def _explained(error: Exception) -> str:
-    if isinstance(error, TailraceError):
-        return str(error)
-    logging.getLogger(__name__).error("Capture failed", exc_info=error)
-    return f"Capture failed unexpectedly with {type(error).__name__}: {error}. Please report this."

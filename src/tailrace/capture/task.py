@@ -113,7 +113,10 @@ class _Task:
             for name, p in places.items()
         }
         for name, shift in list(self._shifts.items()):
-            if name not in places or (shift.feed, shift.leaving) != (wanted[name], places[name].leaving):
+            if name not in places or (shift.feed, shift.leaving) != (
+                wanted[name],
+                bool(places[name].leaving),
+            ):
                 shift.stop()
             if shift.stopping and not shift.thread.is_alive():
                 del self._shifts[name]
@@ -125,7 +128,7 @@ class _Task:
             if name not in self._shifts:
                 permitted = partial(self._permits, name)
                 self._shifts[name] = Shift(
-                    wanted[name], place.leaving, terms, self._notes, permitted, self._changed.set
+                    wanted[name], bool(place.leaving), terms, self._notes, permitted, self._changed.set
                 )
             elif not self._shifts[name].stopping:
                 self._shifts[name].terms = terms

@@ -52,10 +52,11 @@ class Arguments:
 class Setup:
     config: Config
     journal: Journal
+    defines: bool = False  # whether the command says what the pipeline is, or only works on it
 
     @cached_property
     def fleet(self) -> Fleet:
-        return Fleet(self.journal, orders(self.config))
+        return Fleet(self.journal, replace(orders(self.config), complete=self.defines))
 
     @property
     def feeds(self) -> list[Feed]:
@@ -91,7 +92,7 @@ def begin(settings: Config) -> Setup:
     journal.store.sweep()
     for folder in ("leases", TASKS):
         holders(journal.store, folder, sweep=True)
-    return Setup(settings.owned_by(journal.id), journal)
+    return Setup(settings.owned_by(journal.id), journal, defines=True)
 
 
 def owned(settings: Config) -> Config:
@@ -113,7 +114,13 @@ def resume(arguments: Arguments) -> Setup:
             replace(s, url=access[s.name].url, password=access[s.name].password) if s.name in access else s
             for s in stored.sources
         )
-        settings = replace(given, sources=sources, sinks=given.sinks or stored.sinks)
+        # A bare URL says how to reach a sink, not that it has no routes.
+        known = {sink.name: sink for sink in stored.sinks if not arguments.file and arguments.urls}
+        sinks = tuple(
+            replace(known[s.name], url=s.url, password=s.password) if s.name in known else s
+            for s in given.sinks
+        )
+        settings = replace(given, sources=sources, sinks=sinks or stored.sinks)
     return Setup(settings.owned_by(journal.id), journal)
 
 

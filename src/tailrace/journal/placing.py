@@ -13,6 +13,7 @@ from tailrace.model import merging
 from tailrace.model.routes import Destination, destination
 from tailrace.model.schema import Schema, TableId
 
+_REKEY = "It goes on once all have the same key, also those that 'removed: keep' keeps."
 _REROUTE = "Give one of them a route of its own, or exclude it."
 
 
@@ -67,12 +68,11 @@ class Placing:
         for track, state in sorted(states.items()):
             for table in (table for table in state.tables.values() if table.delivered):
                 claim = self._claim((track, table.table), table)
-                if not (claim.to.tenancy and claim.gone and not claim.to.keep_removed):
+                if not claim.to.tenancy or self._belongs(claim):
                     places.setdefault(claim.to.place, []).append(claim)
         merges = {merge.table: merge for merge in self._before.merges}
-        same_routes = self._before.policy.routes == self._after.policy.routes
         # One that has lost its last member is emptied, unless it is the routes that have left it.
-        emptied = {(t.namespace, t.name): merge for t, merge in merges.items() if same_routes}
+        emptied = {(t.namespace, t.name): merge for t, merge in merges.items() if self._is_routed_to(merge)}
         found = []
         for place, claims in places.items():
             winners = self._winners(claims)
@@ -88,6 +88,16 @@ class Placing:
                 emptied.pop(place, None)
         found += [self._merge(merge.table, merge.tenancy, [], merge) for merge in emptied.values()]
         return replace(self._after, merges=tuple(filter(None, found)), refusals=tuple(self._refusals))
+
+    def _belongs(self, claim: _Claim) -> bool:
+        """In its merged table. One that comes back does so only once it has been read again."""
+        if claim.gone:
+            return claim.to.keep_removed
+        return claim.settled or claim.name in self._fresh or claim.state.status not in ("snapshot", "repair")
+
+    def _is_routed_to(self, merge: Merge) -> bool:
+        places = (destination(self._after.policy.routes, *member.name).table for member in merge.members)
+        return not merge.members or merge.table in places
 
     def _claim(self, name: Name, state: TableState) -> _Claim:
         before, routes = self._before, self._after.policy.routes
@@ -180,7 +190,7 @@ class Placing:
                 members.append(member)
             else:
                 cause = f"its key is not that of the other tables in {table}"
-                self._refusals.append(Refusal(*member.name, cause, "It goes on once all have the same key."))
+                self._refusals.append(Refusal(*member.name, cause, _REKEY))
                 members += frozen(member.name)
         return sorted(members, key=lambda member: member.name)
 

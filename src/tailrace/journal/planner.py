@@ -161,7 +161,7 @@ class Planner:
     def _has_returned(span: _Span, shapes: Shapes) -> bool:
         """Whether a table that was gone, and had lost its place, has changes again."""
         others = (name for name in span.touched if name not in shapes.members and name not in shapes.held)
-        return bool(shapes.merges or shapes.refusals) and not all(map(shapes.alone, others))
+        return bool(shapes.policy.routes or shapes.refusals) and not all(map(shapes.alone, others))
 
     def _states_at(self, cut: Cut) -> dict[str, State]:
         for name, end in cut.items():

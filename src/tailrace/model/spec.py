@@ -66,6 +66,11 @@ def _is_all_of(pattern: str, database: str) -> bool:
     return _starts_with(pattern, database) and pattern.partition(".")[2] in ("", "*", "*.*")
 
 
+def _excludes_all_of(pattern: str, database: str) -> bool:
+    """In any other pattern, the first part may mean a schema or a table."""
+    return pattern[:1] != "*" and "." in pattern and _is_all_of(pattern, database)
+
+
 @dataclass(frozen=True, slots=True)
 class Selection:
     """Globs over `database.table`, or `database.schema.table` and `schema.table` where there are schemas."""
@@ -78,8 +83,11 @@ class Selection:
     def __contains__(self, table: TableId) -> bool:
         if self.is_signal_table(table):
             return True
-        if self.rules and (decided := decision(self.rules, table)) is not None:
-            return decided
+        for rule in (rule for rule in reversed(self.rules) if rule.covers(table)):
+            # Adding a database, or many tables, does not bring in those that are excluded by their own names.
+            many = "*" in rule.pattern or rule.is_all_of(table.database)
+            own = (pattern for pattern in self.exclude if not _excludes_all_of(pattern, table.database))
+            return rule.on and not (many and any(matches(pattern, table) for pattern in own))
         return any(matches(p, table) for p in self.include) and not any(
             matches(p, table) for p in self.exclude
         )
@@ -98,10 +106,7 @@ class Selection:
                 return True
             if rule.is_all_of(database):
                 return rule.on and offered
-        # In any other pattern, the first part may mean a schema or a table.
-        return offered and not any(
-            p[:1] != "*" and "." in p and _is_all_of(p, database) for p in self.exclude
-        )
+        return offered and not any(_excludes_all_of(pattern, database) for pattern in self.exclude)
 
 
 def matches(pattern: str, table: TableId) -> bool:

@@ -139,6 +139,12 @@ def status(fleet: Fleet, sinks: Sequence[SinkSpec], patterns: Sequence[str] = ()
     duties, roster = holders(store), fleet.roster()
     partitions = [_partition(feed, state, roster, duties, chosen) for feed, state in states.items()]
     found = duties[DIRECTOR].reports if DIRECTOR in duties else {}
+    errors = [f"The databases of {source} cannot be listed: {r.error}" for source, r in found.items()]
+    errors += [
+        f"{name} was removed, but what it has on its server, such as a slot, is still there: {report.error}"
+        for name, report in Board.of(store).reports().items()
+        if report.error and name in roster.places and roster.places[name].leaving
+    ]
     return Status(
         str(store.root),
         [
@@ -149,7 +155,7 @@ def status(fleet: Fleet, sinks: Sequence[SinkSpec], patterns: Sequence[str] = ()
         of_sinks,
         _signals(Signals(store)),
         [*_rules(roster.selected, "add", "remove"), *_rules(roster.paused, "pause", "resume")],
-        [f"The databases of {source} cannot be listed: {report.error}" for source, report in found.items()],
+        errors,
     )
 
 

@@ -84,6 +84,10 @@ class _Verification:
         self._owed = {track: Track(self._journal, track).state(written.get(track, 0)) for track in heads}
         # Being filled anew, after a hold for one, a table may lack what earlier plans passed over.
         refilling = set() if done else {(reload.track, reload.table) for reload in plan.reload}
+        for name in set(self._names) - alone.keys() - shapes.members.keys() - shapes.held.keys():
+            owed = self._owed[name[0]].tables.get(name[1])
+            if done and owed and owed.delivered and owed.flowing:
+                self._fail([name], "it is missing from its merged table")
         for name, table in alone.items():
             if not self._verdicts[name].problem:
                 self._add_alone(name, table, copies[table], name in refilling)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from tailrace.capture.crew import Stopped
+from tailrace.capture.crew import Stopped, contained
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
 from tailrace.capture.watch import Watch
@@ -18,7 +18,7 @@ from tailrace.journal.lease import Lease
 from tailrace.journal.records import State, TableState
 from tailrace.journal.setbacks import Setback, save_setbacks
 from tailrace.journal.track import Track
-from tailrace.model.errors import JournalFailure, TailraceError, Unavailable
+from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.schema import TableId
 from tailrace.reconcile.attempt import sweep
 from tailrace.reconcile.cluster import Cluster
@@ -98,12 +98,10 @@ class _Mender:
             return repair(self._cluster, Watch(feed, self._stopped), tables)
         except Stopped:
             return {}
-        except JournalFailure:
-            raise
-        except TailraceError as error:
+        except Exception as error:
             if self._fleet.roster().alone and not isinstance(error, Unavailable):
                 raise
-            return dict.fromkeys(tables, error)
+            return dict.fromkeys(tables, contained(error, "A repair"))
 
     def _conclude(self, track: Track, tables: Sequence[TableId], failed: _Failures) -> None:
         now, failures = track.refresh(self._states.of[track.name]), self._setbacks.setdefault(track.name, {})

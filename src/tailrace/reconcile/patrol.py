@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from tailrace.capture.crew import contained
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
 from tailrace.capture.watch import Watch
@@ -20,7 +21,7 @@ from tailrace.journal.lease import Lease, Report
 from tailrace.journal.patch import rebase
 from tailrace.journal.records import State, TableState
 from tailrace.journal.requests import Patch, Request
-from tailrace.model.errors import JournalFailure, TailraceError
+from tailrace.model.errors import TailraceError
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.reconcile.attempt import Attempt, sweep_checks
@@ -111,10 +112,8 @@ class _Beat:
         began = time.monotonic()
         try:
             failed = check(cluster, watch, sinks, due)
-        except JournalFailure:
-            raise
-        except TailraceError as error:
-            failed = dict.fromkeys(due, error)
+        except Exception as error:
+            failed = dict.fromkeys(due, contained(error, "A check"))
         ended = time.monotonic()
         again = ended + max(watch.feed.source.repair.stale_every, _REST * (ended - began))
         self._rested = again if self._has_stale else self._rested
