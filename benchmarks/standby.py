@@ -1,4 +1,4 @@
-"""With the journal and the lake on MinIO: the requests of an idle pipeline, and how soon a standby takes over."""
+"""On MinIO: the requests of an idle pipeline, and how soon a standby takes over."""
 
 from __future__ import annotations
 
@@ -47,8 +47,9 @@ def run(bench: Bench) -> Iterator[Table]:
             with patch.dict(os.environ, ours, clear=True):
                 rows += _trial(server, count, store.bucket(), counter, bench.folder / f"{len(rows)}")
     note = (
-        f"PostgreSQL 18 and MinIO, {_TASKS} capture tasks. While the databases are idle, another on their server "
-        "commits every second. Then the leader and all its processes are frozen, and each database gets a row."
+        f"PostgreSQL 18 and MinIO, {_TASKS} capture tasks. While the databases are idle, another on "
+        "their server commits every second. Then all the leader's processes are frozen, and each database "
+        "gets a row."
     )
     yield Table("Takeover", note, "Requests", rows)
 
@@ -71,7 +72,7 @@ def _trial(server: PostgresServer, count: int, bucket: str, counter: _Counter, f
             standby.await_standby()
             say(f"standby: freezing the leader of {count} databases")
             with Meter(standby.pid) as meter:
-                frozen, root = time.monotonic(), psutil.Process(leader.pid)
+                frozen, root = time.time(), psutil.Process(leader.pid)
                 for process in [root, *root.children(recursive=True)]:
                     process.suspend()
                 for name in names:

@@ -45,7 +45,7 @@ class MergingRun:
         self._child.__exit__()
 
     def await_images(self, count: int) -> float:
-        """Until the lake has that many row images in all. Gives the time at which the journal had them."""
+        """Until the lake has that many row images in all. Gives the time of the last segment before."""
 
         def images() -> int:
             self._states.refresh()
@@ -54,7 +54,7 @@ class MergingRun:
             )
 
         self._until(lambda: images() >= count)
-        captured = time.monotonic()
+        captured = max(state.time for state in self._states.of.values())
         cut = {name: state.sequence for name, state in self._states.of.items()}
         self._until(lambda: self._plans.has_written(cut))
         return captured

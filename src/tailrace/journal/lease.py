@@ -19,7 +19,7 @@ from tailrace.journal import codec
 from tailrace.journal.store import Store
 from tailrace.model.errors import Damaged, TailraceError, Unavailable
 
-SECONDS = 8.0
+SECONDS = 7.0
 PATIENCE = 60.0  # how long a duty may keep failing before those who wait for it give up
 _RENEW_EVERY = 1.0
 
