@@ -29,6 +29,7 @@ from tailrace.model.errors import TailraceError
 from tailrace.model.schema import TableId
 from tailrace.observe.news import News
 from tailrace.observe.status import remedy
+from tailrace.reconcile.cluster import Task
 from tailrace.reconcile.copies import refill_damaged, verify_sink
 from tailrace.reconcile.verdict import Verdict
 from tailrace.reconcile.verify import verify_source
@@ -44,7 +45,7 @@ _SOURCE = "source and journal"
 
 def run(setup: Setup, once: bool, reloader: Reloader) -> bool:
     with _until_interrupted(once):
-        with _spark(setup, captures=True) as spark, _pipeline(setup, spark) as (crew, pipeline):
+        with _spark(setup, captures=True) as spark, _pipeline(setup, spark, not once) as (crew, pipeline):
 
             def apply(config: Config) -> None:
                 spark.share(config.secrets())
@@ -206,12 +207,14 @@ def _warn_of_slots(spark: Spark, tasks: int | None) -> None:
 
 
 @contextmanager
-def _pipeline(setup: Setup, spark: Spark) -> Iterator[tuple[Crew, Run]]:
+def _pipeline(setup: Setup, spark: Spark, stays: bool = False) -> Iterator[tuple[Crew, Run]]:
     from tailrace.pipeline.cluster import usual_tasks
     from tailrace.pipeline.runner import Run
 
     with Crew() as crew:
         if setup.is_running():
+            if stays:  # a session's first job takes seconds, which a takeover cannot spare
+                spark.map("warm up", [Task(os.getpid)])
             say("Another instance is running. This one stands by for whatever that one does not do.")
         pipeline = Run(crew, spark, setup.fleet, setup.config.sinks, usual_tasks(setup.config))
         crew.start(partial(report, News(setup.fleet, lambda: pipeline.sinks), crew.stopped))

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 
 import psycopg
+import pytest
 import yaml
 
 from tailrace.model.schema import TableId
@@ -49,6 +50,7 @@ class Destination:
         return [total for total, _ in self.seen]
 
 
+@pytest.mark.parametrize("db", [pytest.param("14", marks=pytest.mark.campaign), "18"], indirect=True)
 def test_crashes(db, tmp_path):
     stage = Stage(db.url, db.name, db.connect, "public")
     queries = f"SELECT sum(balance) FROM {db.name}_public.accounts", "SELECT max(plan) FROM _tailrace.tables"
