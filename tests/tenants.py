@@ -5,8 +5,9 @@ from collections import Counter
 from contextlib import ExitStack
 
 from tailrace.capture.crew import Crew
-from tailrace.capture.director import Here, capture
+from tailrace.capture.director import capture
 from tailrace.capture.fleet import Fleet, Orders
+from tailrace.capture.staff import Here
 from tailrace.journal import Journal
 from tailrace.journal.board import Board
 from tailrace.journal.signals import Signal, Signals

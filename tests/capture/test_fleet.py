@@ -6,11 +6,13 @@ from unittest.mock import patch
 
 import pytest
 
+from tailrace.capture.catching import Catching, caught_up
 from tailrace.capture.crew import Crew
 from tailrace.capture.director import capture
 from tailrace.capture.fleet import Fleet
 from tailrace.journal.board import Heads
 from tailrace.journal.idle import sweep_notes
+from tailrace.journal.lease import Lease
 from tailrace.journal.plans import Plans
 from tailrace.journal.requests import Request, inbox
 from tailrace.journal.setbacks import setbacks
@@ -167,3 +169,28 @@ def test_a_bug_in_one_partitions_snapshot_stops_no_other(tenants):
         assert (
             "KeyError" in fleet.until(lambda: setbacks(fleet.track("t0")))[fleet.databases["t0"].table].error
         )
+
+
+@pytest.mark.campaign
+def test_capture_outlasts_an_outage_of_the_journals_store(tenants, s3, minio):
+    with tenants(3, place=s3) as fleet:
+        fleet.await_all()
+        minio.kill()
+        for database in fleet.databases.values():
+            database.insert(1)
+        time.sleep(45)  # longer than a lease, and than the client's own retries
+        minio.start()
+        fleet.await_all()
+
+
+def test_a_leader_from_before_rosters_is_left_alone_until_it_stops(tenants):
+    fleet = tenants(1)
+    old = Lease(fleet.journal.store, "capture main/t0")
+    old.acquire()
+    with fleet:
+        with old:
+            with pytest.raises(TailraceError, match="An older Tailrace"):
+                Catching(fleet.crew, fleet.fleet).all(caught_up)
+            time.sleep(0.3)
+            assert fleet.databases["t0"].connections == 0
+        fleet.await_all()

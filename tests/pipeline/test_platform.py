@@ -8,8 +8,10 @@ import yaml
 from pyspark.sql import SparkSession
 
 import tailrace
+from tailrace.model.errors import ConfigError
 from tailrace.model.schema import TableId
 from tailrace.pipeline import kit, slots
+from tailrace.pipeline.jobs import Spark
 from tailrace.sandbox.mysql import new_stage
 from tests.pipeline.crash import DeltaLake
 
@@ -67,6 +69,13 @@ def test_too_few_slots_are_an_error_and_no_hang(spark, run, shop, tmp_path, monk
         f"source: {shop.url}\nsink: delta:lake\nspark: {{tasks: {there}}}"
     )
     assert f"Tailrace needs {there} for capture and one for all else" in run("run", expect=2)
+
+
+def test_a_local_sessions_slots_are_counted_at_once(spark, track):
+    there = spark.sparkContext.defaultParallelism
+    slots.inspect(Spark(spark, 2), track.journal, there - 1, ())
+    with pytest.raises(ConfigError, match=f"Spark has {there} free slots"):
+        slots.inspect(Spark(spark, 2), track.journal, there, ())
 
 
 @pytest.mark.parametrize("what", ["journal", "folder"])

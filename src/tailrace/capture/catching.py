@@ -9,7 +9,7 @@ from typing import TypeVar
 from tailrace.capture.crew import Crew
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
-from tailrace.capture.roster import DIRECTOR, Roster, load
+from tailrace.capture.roster import DIRECTOR, Roster, is_led_by_format_1, load
 from tailrace.capture.watch import StillWatch, Watch
 from tailrace.journal.board import Board
 from tailrace.journal.lease import Lease, Report
@@ -68,6 +68,10 @@ class Catching:
 
     def _await_roster(self) -> Roster:
         """One that follows from the signals sent so far, and that its partitions go by, or fail to."""
+        if is_led_by_format_1(self._store):
+            raise TailraceError(
+                "An older Tailrace is capturing into this journal", "Stop or upgrade it first."
+            )
         signals = Signals(self._store)
         self._signals = {signal.id for signal in signals.open()}
         while True:
@@ -86,3 +90,9 @@ class Catching:
             or (not place.leaving and (place.slot is None or report.version >= roster.version))
             for name, place in roster.places.items()
         )
+
+
+def caught_up(watch: Watch) -> Watch:
+    with watch.feed.connect() as partition:
+        watch.catch_up(partition)
+    return watch

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import TypeVar
 
@@ -83,3 +83,17 @@ def contained(error: Exception, what: str) -> TailraceError:
     return TailraceError(
         f"{what} failed unexpectedly with {type(error).__name__}: {error}", "Please report this."
     )
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """In a daemon thread, so that work which hangs cannot keep the process from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tailrace.journal import codec
+from tailrace.journal.lease import holders
 from tailrace.journal.store import Store
 from tailrace.model.errors import Fenced
 from tailrace.model.spec import Rule, SourceSpec
@@ -74,6 +75,11 @@ def spread(names: Collection[str], before: Mapping[str, int], count: int, even: 
     for name in homeless:
         min(slots, key=len).append(name)
     return {name: slot for slot, held in enumerate(slots) for name in held}
+
+
+def is_led_by_format_1(store: Store) -> bool:
+    """By a version from before rosters, in which each partition had a lease of its own."""
+    return any(duty.startswith(f"{DIRECTOR} ") for duty in holders(store))
 
 
 def load(store: Store, version: int) -> Roster | None:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli import checking, looking, running, signalling
+from tailrace.cli import checking, looking, running, signalling, verifying
 from tailrace.cli.output import show
 from tailrace.cli.reloading import Reloader
 from tailrace.cli.setup import Arguments, begin, configure, last_run, owned, resume
@@ -126,7 +126,7 @@ def verify(
     arguments = Arguments(words or (), config, journal, master=master)
     setup = resume(arguments)
     checking.reach(setup.config.sources)
-    _exit(running.verify(setup, arguments.patterns, mend))
+    _exit(verifying.verify(setup, arguments.patterns, mend))
 
 
 @app.command()
@@ -145,7 +145,7 @@ def repair(
     if not wait:
         _exit(signalling.send(setup, "repair", arguments.patterns, wait))
     checking.reach(setup.config.sources)
-    _exit(running.repair(setup, arguments.patterns))
+    _exit(verifying.repair(setup, arguments.patterns))
 
 
 @app.command("resume")

@@ -12,7 +12,9 @@ from tailrace.cli import checking
 from tailrace.cli.output import say
 from tailrace.cli.setup import Arguments, Setup, configure, orders
 from tailrace.config import Config
-from tailrace.model.errors import ConfigError, TailraceError
+from tailrace.model.errors import ConfigError, TailraceError, Unavailable
+
+_RETRY_SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,9 @@ class Reloader:
             except TailraceError as error:
                 os.environ.update(environment)  # it may have brought a wrong password
                 say(f"{self.path} was not reloaded, and the pipeline goes on as it was: {error}")
+                if isinstance(error, Unavailable):
+                    crew.wait(_RETRY_SECONDS)
+                    taken = object()
 
     def _take(self, setup: Setup, current: Config, delivers: bool, apply: Callable[[Config], None]) -> Config:
         config = configure(self.arguments).owned_by(setup.journal.id)

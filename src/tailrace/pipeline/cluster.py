@@ -38,7 +38,7 @@ def open_cluster(config: Config, journal: Journal, log: Path, captures: bool) ->
         spark.share(config.secrets())
         paths = [sink.url.partition(":")[2] for sink in config.sinks]
         folders = [path for path in paths if path.startswith("/") and not path.startswith("//")]
-        slots.inspect(spark, journal, max(wanted, captures), folders)
+        slots.inspect(spark, journal, max(wanted, int(captures)), folders)
         if not local:
             spark.parallelism = max(2, (slots.slots(spark) or cores()) - wanted)
         for sink in map(open_sink, config.sinks):

@@ -1,0 +1,132 @@
+"""The commands that compare and mend: `verify` and `repair`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tailrace.capture.catching import Catching, caught_up
+from tailrace.capture.crew import Crew
+from tailrace.capture.director import capture
+from tailrace.capture.feed import Feed
+from tailrace.cli.outcome import Tables, held_by_sinks, none_failed, none_held
+from tailrace.cli.output import count, say, show
+from tailrace.cli.setup import Setup
+from tailrace.cli.starting import start_pipeline, start_spark
+from tailrace.journal.requests import Request, inbox
+from tailrace.journal.select import find_tables
+from tailrace.model.errors import TailraceError
+from tailrace.model.schema import TableId
+from tailrace.reconcile.copies import refill_damaged, verify_sink
+from tailrace.reconcile.verdict import Verdict
+from tailrace.reconcile.verify import verify_source
+
+if TYPE_CHECKING:
+    from tailrace.pipeline.jobs import Spark
+
+_Results = dict[Feed, dict[TableId, dict[str, Verdict]]]  # by the two sides compared
+_SOURCE = "source and journal"
+
+
+def repair(setup: Setup, patterns: Sequence[str]) -> bool:
+    chosen = _choose(setup, patterns)
+    with start_spark(setup, captures=True) as spark:
+        return _repair(setup, spark, chosen, chosen)
+
+
+def verify(setup: Setup, patterns: Sequence[str], mend: bool) -> bool:
+    _choose(setup, patterns)  # a mistyped name should not wait for Spark
+    with start_spark(setup, captures=mend) as spark:
+        results, failures = _verify(setup, spark, patterns)
+        reached = none_failed(failures)
+        total = sum(map(len, results.values()))
+        unequal = _where(results, lambda verdicts: not all(verdict.equal for verdict in verdicts.values()))
+        names = [str(table) for tables in unequal.values() for table in tables]
+        if not names:
+            show(f"Verified {count(total, 'table')}: no difference.")
+            return reached
+        failed = f"{len(names):,} of {count(total, 'table')} failed."
+        if not mend:
+            show(f"{failed} To mend: tailrace repair {shlex.join(names)}")
+            return False
+        show(failed)
+        to_read = _where(results, lambda verdicts: not verdicts[_SOURCE].equal)
+        return _repair(setup, spark, to_read, unequal) and reached
+
+
+def _verify(setup: Setup, spark: Spark, patterns: Sequence[str]) -> tuple[_Results, list[TailraceError]]:
+    with Crew() as crew:
+        crew.start(partial(capture, setup.fleet, crew.stopped))
+        catching = Catching(crew, setup.fleet)
+        watches = {feed.track: watch for feed, watch in catching.all(caught_up).items()}
+        chosen = _choose(setup, patterns)  # only now, for capture may have found new tables
+
+        def against_source(feed: Feed) -> dict[TableId, dict[str, Verdict]]:
+            verdicts = verify_source(spark, watches[feed.track], chosen[feed])
+            return {table: {_SOURCE: verdicts[table]} for table in chosen[feed]}
+
+        results = catching.each(against_source, [feed for feed in chosen if feed.track in watches])
+        names = {(feed.track.name, t): found for feed, of in results.items() for t, found in of.items()}
+        for sink in setup.config.sinks:
+            for name, verdict in verify_sink(spark, setup.journal, sink, list(names)).items():
+                names[name][f"journal and {sink.name}"] = verdict
+        for (_, table), verdicts in names.items():
+            _show_verdicts(table, verdicts)
+    return results, catching.failures
+
+
+def _where(results: _Results, test: Callable[[dict[str, Verdict]], bool]) -> Tables:
+    found = {
+        feed: [t for t, verdicts in tables.items() if test(verdicts)] for feed, tables in results.items()
+    }
+    return {feed: tables for feed, tables in found.items() if tables}
+
+
+def _repair(setup: Setup, spark: Spark, to_read: Tables, chosen: Tables) -> bool:
+    """Read some of the `chosen` tables again, and mend all of them in every sink."""
+    for feed, tables in to_read.items():
+        inbox(feed.track).send(Request(repair=tuple(tables)))
+    names = [(feed.track.name, table) for feed, tables in chosen.items() for table in tables]
+    with start_pipeline(setup, spark) as (_, pipeline):
+        reached = {feed.track for feed in pipeline.drain()}
+        for sink in setup.config.sinks:
+            for _, table in refill_damaged(spark, setup.journal, sink, names):
+                say(f"{table} differs in sink {sink.name}, and is filled again from the journal.")
+        failures = list(pipeline.failures)
+        pipeline.drain()
+    states = {feed: feed.track.state().tables for feed in chosen}
+    held = {
+        feed: [t for t in tables if states[feed][t].readable or states[feed][t].paused]
+        for feed, tables in chosen.items()
+    }
+    none_failed(failures)
+    sound = (
+        none_held(held)
+        and all(feed.track in reached for feed in chosen)
+        and held_by_sinks(setup).isdisjoint(names)
+    )
+    if sound:
+        show(f"Repaired {count(len(names), 'table')}.")
+    return sound
+
+
+def _choose(setup: Setup, patterns: Sequence[str]) -> Tables:
+    found = find_tables(setup.journal, patterns, databases=True)
+    return {feed: [state.table for state in found[feed.track]] for feed in setup.feeds if feed.track in found}
+
+
+def _show_verdicts(table: TableId, verdicts: dict[str, Verdict]) -> None:
+    if all(verdict.equal for verdict in verdicts.values()):
+        show(f"{table}: equal, {count(next(iter(verdicts.values())).rows, 'row')}")
+    for sides, verdict in verdicts.items():
+        if verdict.problem:
+            show(f"{table}: {sides} could not be compared: {verdict.problem}")
+        elif not verdict.equal:
+            numbers = f"{verdict.missing:,} missing, {verdict.extra:,} extra, {verdict.changed:,} changed"
+            show(f"{table}: {sides} DIFFER: {numbers}")
+            for example in verdict.examples:
+                show(f"  {example}")
+        elif verdict.behind:
+            show(f"  {sides}: equal as far as delivered; {count(verdict.behind, 'row image')} still to come")
