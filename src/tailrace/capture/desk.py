@@ -168,21 +168,20 @@ class Desk:
     def _is_read(self, feed: Feed, tables: Sequence[TableState], progress: _Progress) -> bool:
         if feed.is_asked_to_repair():
             return False
-        now = self._state(
-            feed.track
-        ).tables  # after the inbox, which a request leaves once it is in the state
+        # After the inbox, which a request leaves once it is in the state.
+        now = self._state(feed.track).tables
         owed = [now[t.table] for t in tables if feed.wants_repair(replace(now[t.table], paused=0))]
         failures = setbacks(feed.track) if owed else {}
         for table in owed:
             setback = failures.get(table.table)
-            if setback is None or not setback.stuck or setback.overruled(table):
+            if setback is None or not setback.ends_waiting(table):
                 return False
             progress.error = f"{table.table} cannot be read yet: {setback.error}"
         return True
 
-    def _feeds(self, roster: Roster, rules: Sequence[Rule] | None = None) -> Iterator[Feed]:
+    def _feeds(self, roster: Roster, rules: Sequence[Rule]) -> Iterator[Feed]:
         for place in roster.places.values():
-            if rules is None or relevant(rules, place.source, place.partition):
+            if relevant(rules, place.source, place.partition):
                 yield Feed.of(self._fleet.journal, roster.sources[place.source], place.partition)
 
     def _covered(self, rules: Sequence[Rule], track: Track) -> list[TableState]:

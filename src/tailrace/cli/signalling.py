@@ -46,7 +46,7 @@ def send(setup: Setup, action: Action, patterns: Sequence[str], wait: bool) -> b
     if outcome.error:
         show(str(outcome))
         return False
-    cut = {track.name: track.head() for track in Track.all(setup.journal)}
+    cut = Track.heads(setup.journal)
     for plans in (Plans(setup.journal, sink.name) for sink in setup.config.sinks):
         while plans.lease().holder() and not plans.has_written(cut):
             plans.lease().check_patience()

@@ -56,7 +56,7 @@ class Heads:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._heads = {track.name: track.head() for track in Track.all(journal)}
+        self._heads = Track.heads(journal)
         self._reported: set[str] = set()
         self._turns: list[str] = []
         self._probe_at = 0.0

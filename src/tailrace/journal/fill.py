@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
+from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +24,20 @@ Indexes = NDArray[np.int64]
 PART_BYTES = 96 << 20
 
 
-def parts(pieces: Iterable[Piece], limit: int = PART_BYTES) -> Iterator[list[Piece]]:
-    """Cut a table's pieces into runs that fit in memory. A run is all `distinct`, or none of it is."""
-    part: list[Piece] = []
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def distinct(self) -> bool: ...
+
+
+P = TypeVar("P", bound=_Sized)
+
+
+def parts(pieces: Iterable[P], limit: int = PART_BYTES) -> Iterator[list[P]]:
+    """Cut pieces into runs that fit in memory. A run is all `distinct`, or none of it is."""
+    part: list[P] = []
     size = 0
     for piece in pieces:
         if part and (size + piece.size > limit or piece.distinct != part[0].distinct):

@@ -30,6 +30,9 @@ class Setback:
         """Whether an operator has asked for the repair since."""
         return state.requested and state.epoch > self.epoch
 
+    def ends_waiting(self, state: TableState) -> bool:
+        return self.stuck and not self.overruled(state)
+
 
 @dataclass(frozen=True, slots=True)
 class _Setbacks:

@@ -41,6 +41,10 @@ class Track:
     def all(cls, journal: Journal) -> list[Track]:
         return [cls(journal, unquote(folder)) for folder in journal.store.names("partitions")]
 
+    @classmethod
+    def heads(cls, journal: Journal) -> dict[str, int]:
+        return {track.name: track.head() for track in cls.all(journal)}
+
     def path(self, name: str) -> str:
         return f"partitions/{quote(self.name, safe='')}/{name}"
 

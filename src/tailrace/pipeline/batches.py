@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -32,6 +32,7 @@ class Share:
     track: str
     pieces: Sequence[Piece]
     member: Member | None = None
+    distinct: bool = False  # they are the start of a member's snapshot
 
     @property
     def size(self) -> int:
@@ -127,32 +128,21 @@ def _merged_parts(
     journal: Journal, merge: Merge, merged: Merged, changes: Mapping[Member, Sequence[Piece]]
 ) -> list[Part]:
     purge = dict.fromkeys(merged.purge)
-    reads: list[Share] = []
-    rest: list[Share] = []
+    shares: list[Share] = []
     for member, pieces in changes.items():
         kept = since_truncate(pieces)
         if kept[0].truncate and not merged.replace:
             purge[member.values] = None
         kept = [piece for piece in kept if piece.blob]
         count = sum(1 for _ in takewhile(lambda piece: piece.distinct, kept))
-        for shares, some in (reads, kept[:count]), (rest, kept[count:]):
-            shares += [Share(member.track, run, member) for run in fill.parts(some, _SHARE_BYTES)]
+        for distinct, some in (True, kept[:count]), (False, kept[count:]):
+            shares += [Share(member.track, run, member, distinct) for run in fill.parts(some, _SHARE_BYTES)]
     schema = journal.schema(merge.schema)
     batch = TableBatch(
         merge.table, schema, merged.end, merged.start, merged.end, merged.replace, tuple(purge)
     )
-    runs = [*((run, True) for run in _runs(reads)), *((run, False) for run in _runs(rest))] or [([], True)]
-    return [Part(Header(batch, None, i, len(runs), distinct), run) for i, (run, distinct) in enumerate(runs)]
-
-
-def _runs(shares: Sequence[Share]) -> Iterator[list[Share]]:
-    run: list[Share] = []
-    size = 0
-    for share in shares:
-        if run and size + share.size > fill.PART_BYTES:
-            yield run
-            run, size = [], 0
-        run.append(share)
-        size += share.size
-    if run:
-        yield run
+    runs = list(fill.parts(sorted(shares, key=lambda share: not share.distinct))) or [[]]
+    return [
+        Part(Header(batch, None, index, len(runs), all(share.distinct for share in run)), run)
+        for index, run in enumerate(runs)
+    ]

@@ -77,7 +77,7 @@ class Run:
     def drain(self) -> Held:
         """Until all that is committed now has been delivered, but for the tables that stay held."""
         held = self._catching.all(self._settle_and_check)
-        cut = {track.name: track.head() for track in Track.all(self._journal)}
+        cut = Track.heads(self._journal)
         wait = partial(self._crew.wait, max(0.1, self._journal.store.tick))
         for sink in self.sinks:
             Plans(self._journal, sink.name).await_written(cut, wait, sink.policy)
@@ -121,7 +121,7 @@ class Run:
             failures = setbacks(feed.track) if holder and holder.ready else {}
             for table in [state.tables[table] for table in waiting]:
                 setback = failures.get(table.table)
-                stuck = setback is not None and setback.stuck and not setback.overruled(table)
+                stuck = setback is not None and setback.ends_waiting(table)
                 if table.status != "doubted" and (stuck or not feed.wants_repair(table)):
                     waiting.remove(table.table)
                     held += [table.table] if table.held and not table.paused else []

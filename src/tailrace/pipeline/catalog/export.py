@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tailrace.journal.store import Store
 from tailrace.model.errors import TailraceError
+from tailrace.model.runs import runs
 from tailrace.model.schema import Schema
 from tailrace.pipeline.catalog.names import quote
 from tailrace.pipeline.catalog.staging import File, Staging
@@ -88,22 +89,11 @@ def _save(
     target = pa.schema([(column.name, column.arrow) for column in schema.columns])
 
     def files() -> Iterator[File]:
-        for run in _runs(batches):
+        for run in runs(filter(len, batches), lambda batch: batch.nbytes, _FILE_BYTES):
             rows = pa.Table.from_batches(run).rename_columns(target.names).cast(target)
             yield File.write(store, folder, rows)
 
     return map(result, guarded_items(files))
-
-
-def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    run, size = [], 0
-    for batch in filter(len, batches):
-        run.append(batch)
-        if (size := size + batch.nbytes) >= _FILE_BYTES:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
 
 
 def _delete(store: Store, folder: str) -> None:

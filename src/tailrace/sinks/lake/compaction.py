@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tailrace.sinks.lake.probe import runs
+from tailrace.model.runs import runs
 from tailrace.sinks.lake.table import DataFile
 
 TINY = 64 << 10  # rewriting such a file is as cheap as marking its rows

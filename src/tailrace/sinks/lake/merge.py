@@ -9,6 +9,7 @@ from functools import cache
 import pyarrow as pa
 from pyroaring import BitMap64
 
+from tailrace.model.runs import runs
 from tailrace.model.sink import NeedsReload, TableBatch
 from tailrace.sinks.lake import compaction, probe
 from tailrace.sinks.lake.parquet import read_rows, write_files
@@ -163,7 +164,7 @@ def divide(
     if not keyed:  # one task must count the copies that it removes
         shares.append([group for group in groups if any(t.rivals for t in group.targets)])
         groups = [group for group in groups if not any(t.rivals for t in group.targets)]
-    shares = [share for share in (*shares, *probe.runs(groups, seconds, limit)) if share]
+    shares = [share for share in (*shares, *runs(groups, seconds, limit)) if share]
     if len(shares) > 1 and sum(map(seconds, shares[-1])) < limit / 2:
         shares[-2:] = [shares[-2] + shares[-1]]
 

@@ -6,10 +6,9 @@ Memory is bounded on both sides: touched keys come in bundles, and the files' ke
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +18,13 @@ from pyroaring import BitMap64
 
 from tailrace.model._encode import buckets
 from tailrace.model.fold import encoded, number_distinct
+from tailrace.model.runs import runs
 from tailrace.sinks.lake.cache import Cache
 from tailrace.sinks.lake.parquet import ordered, read_rows
 from tailrace.sinks.lake.positions import as_array, as_bitmap
 from tailrace.sinks.lake.table import DataFile, Layout, Version
 from tailrace.sinks.lake.touched import Touched
 
-T = TypeVar("T")
 BUNDLE_BYTES = 32 << 20
 RUN_BYTES = 64 << 20
 _CACHED_FILE = 128 << 20
@@ -85,20 +84,6 @@ class _Sought:
 
 
 _KEYS: Cache[list[_Keys]] = Cache(384 << 20)
-
-
-def runs(items: Iterable[T], weight: Callable[[T], float], limit: float) -> Iterator[list[T]]:
-    """Consecutive items, in lists that end once they weigh `limit`."""
-    run: list[T] = []
-    total = 0.0
-    for item in items:
-        run.append(item)
-        total += weight(item)
-        if total >= limit:
-            yield run
-            run, total = [], 0.0
-    if run:
-        yield run
 
 
 def is_number(layout: Layout) -> bool:

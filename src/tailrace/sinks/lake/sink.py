@@ -22,11 +22,12 @@ import pyarrow.compute as pc
 from tailrace.model.changes import as_rows
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.fold import last_per_key, net_counts
+from tailrace.model.runs import runs
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.sink import Copy, NeedsReload, Staged, TableBatch
 from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec
-from tailrace.sinks.lake import merge, probe
+from tailrace.sinks.lake import merge
 from tailrace.sinks.lake.merge import Outcome, Part
 from tailrace.sinks.lake.objects import OBJECTS
 from tailrace.sinks.lake.options import Options, folder_name
@@ -209,7 +210,7 @@ class LakeSink(ABC):
         if version.id is None or (mark := self._own(version, table)) is None:
             return None
         layout = version.stored_layout()
-        shares = probe.runs(version.files.values(), lambda file: file.size, FILE_BYTES // 2)
+        shares = runs(version.files.values(), lambda file: file.size, FILE_BYTES // 2)
         return Copy(mark.schema, mark.end, [_Reader(place, layout, files) for files in shares])
 
     def as_stored(self, rows: pa.Table, schema: Schema) -> pa.Table:
