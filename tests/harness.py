@@ -60,6 +60,7 @@ class Follower:
         self.journal = Journal.open(folder, create=True)
         settings.setdefault("reads", Reads(parallel=1))  # so that `between` gives the same history each time
         self.spec = SourceSpec("main", url, owner=self.journal.id, **settings)
+        self.journal.save_kinds({"main": url.partition(":")[0]})
         self.fleet = Fleet(self.journal, Orders([self.spec]))
         self.feed = self.fleet.discover(self.spec)[0]
         self.track = self.feed.track

@@ -17,10 +17,12 @@ from tailrace.model.spec import Secret, SinkSpec, SourceSpec
 if TYPE_CHECKING:
     from tailrace.model.sink import Sink
     from tailrace.model.source import Source
+    from tailrace.model.stream import StreamSink
 
 Kind = Literal["source", "sink"]
 
 _ALIASES = {"postgresql": "postgres"}
+_STREAMS = "tailrace.streams"
 
 
 def open_source(spec: SourceSpec) -> Source:
@@ -31,6 +33,17 @@ def open_source(spec: SourceSpec) -> Source:
 def open_sink(spec: SinkSpec) -> Sink:
     sink: Sink = _open("sink", spec)
     return sink
+
+
+def open_stream(spec: SinkSpec) -> StreamSink:
+    sink: StreamSink = _open("sink", spec)
+    return sink
+
+
+def is_stream(url: str) -> bool:
+    """Whether a sink takes messages rather than tables. Does not import it."""
+    entry = _registered("sink").get(url.partition(":")[0])
+    return entry is not None and entry.group == _STREAMS
 
 
 def scheme_of(kind: Kind, url: str) -> str:
@@ -50,7 +63,8 @@ def scheme_of(kind: Kind, url: str) -> str:
 
 @cache
 def _registered(kind: Kind) -> Mapping[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=f"tailrace.{kind}s")}
+    groups = [f"tailrace.{kind}s", *[_STREAMS] * (kind == "sink")]
+    return {entry.name: entry for group in groups for entry in entry_points(group=group)}
 
 
 def load(kind: Kind, scheme: str) -> Any:

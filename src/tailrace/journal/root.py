@@ -19,7 +19,9 @@ from tailrace.model.schema import Schema
 
 _MARKER = "journal.json"
 _CONFIG = "config.json"
+_KINDS = "kinds.json"
 _SAVED = Recent(16_384)  # schemas, at a byte each
+_known_kinds: dict[tuple[Journal, str], str] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +70,29 @@ class Journal:
         return _read_schema(self.store, schema_id)
 
     def save_config(self, config: dict[str, Any]) -> None:
+        self.save_kinds(_kinds_in(config))
         self.store.replace(_CONFIG, json.dumps(config, indent=2).encode())
+
+    def save_kinds(self, kinds: dict[str, str]) -> None:
+        """Kept apart, for a source's changes outlive its place in the configuration."""
+        self.store.replace(_KINDS, json.dumps(self._kinds() | kinds).encode())
+
+    def kind(self, source: str) -> str:
+        """The scheme of a source's URL. Empty if it is not known."""
+        if (self, source) not in _known_kinds and (kind := self._kinds().get(source)):
+            _known_kinds[self, source] = kind
+        return _known_kinds.get((self, source), "")
+
+    def _kinds(self) -> dict[str, str]:
+        return codec.load(dict, self.store, _KINDS) or _kinds_in(self.config() or {})
 
     def config(self) -> dict[str, Any] | None:
         """The configuration of the last run, secrets aside."""
         return codec.load(dict, self.store, _CONFIG)
+
+
+def _kinds_in(config: dict[str, Any]) -> dict[str, str]:
+    return {source["name"]: source["url"].partition(":")[0] for source in config.get("sources", ())}
 
 
 @lru_cache(maxsize=4096)

@@ -36,7 +36,22 @@ class Route:
                 return {key: value for each in filter(None, found) for key, value in each.groupdict().items()}
         return None
 
-    def check(self) -> None:
+    def apply(self, source: str, table: TableId) -> tuple[dict[str, str], dict[str, str]] | None:
+        """If it is for the table: the values that `to` may use, and those of `pattern` that it leaves out."""
+        if (found := self.match(source, table)) is None:
+            return None
+        known = dict(zip(BUILT_IN, (source, table.database, table.schema, table.name), strict=True)) | found
+        return known, {key: value for key, value in found.items() if f"{{{key}}}" not in self.to}
+
+    @property
+    def mixes(self) -> bool:
+        """Whether it may send tables of different names to one place."""
+        last = _parts(self.pattern)[1][-1]
+        if "{table}" in self.to and "{table}" not in self.pattern:
+            return False
+        return "*" in last or any(f"{{{name}}}" not in self.to for name in _PLACEHOLDER.findall(last))
+
+    def check(self, to_topic: bool = False) -> None:
         """Raises `ValueError` with the cause."""
         names = _PLACEHOLDER.findall(self.pattern)
         for text in (self.pattern, self.to):
@@ -49,7 +64,9 @@ class Route:
             raise ValueError(f"A part of 'from' has more than {MOST_GAPS} placeholders and stars")
         if len({name.lower() for name in names}) < len(names):
             raise ValueError("'from' has a placeholder twice")
-        if self.to.count(".") != 1 or not all(self.to.split(".")) or "*" in self.to:
+        if to_topic and not re.fullmatch(r"[A-Za-z0-9._-]+", _PLACEHOLDER.sub("_", self.to)):
+            raise ValueError("'to' must be a topic's name: placeholders, and A-Z a-z 0-9 . _ -")
+        if not to_topic and (self.to.count(".") != 1 or not all(self.to.split(".")) or "*" in self.to):
             raise ValueError("'to' must be a namespace, a dot and a name, with no *")
         if unknown := [name for name in _PLACEHOLDER.findall(self.to) if name not in (*names, *BUILT_IN)]:
             raise ValueError(f"'to' has {{{unknown[0]}}}, which is neither in 'from' nor one of the built-in")
@@ -74,12 +91,9 @@ def destination(routes: Sequence[Route], track: str, table: TableId) -> Destinat
     """`track` is the name of the table's track, or of its source."""
     source = track.partition("/")[0]
     for route in routes:
-        if (found := route.match(source, table)) is not None:
-            known = (
-                dict(zip(BUILT_IN, (source, table.database, table.schema, table.name), strict=True)) | found
-            )
+        if (found := route.apply(source, table)) is not None:
+            known, left = found
             namespace, name = (part.format_map(known) for part in route.to.split("."))
-            left = {key: value for key, value in found.items() if f"{{{key}}}" not in route.to}
             return Destination(
                 TableId(namespace, name), tuple(left), tuple(left.values()), route.keep_removed
             )

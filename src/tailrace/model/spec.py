@@ -13,6 +13,7 @@ from typing import Any, Literal
 from tailrace.model.errors import ConfigError
 from tailrace.model.policy import Policy
 from tailrace.model.schema import TableId
+from tailrace.model.style import Style
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,3 +161,22 @@ class SinkSpec:
     owner: str = ""  # the journal's id. With `name`, it marks the tables that this sink may write
     policy: Policy = field(default_factory=Policy)
     journal: str = ""  # its folder or URL, where a sink with no place of its own may stage; set with `owner`
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    name: str
+    password: Secret
+    topics: tuple[str, ...] = ("*",)  # globs
+
+
+@dataclass(frozen=True, slots=True)
+class ServeSpec:
+    """The gateway's. An address is `host:port`, with an IPv6 host in brackets."""
+
+    listen: str = "127.0.0.1:9092"
+    advertise: str = ""  # what clients are told to connect to, if not the address that they used
+    style: Style = field(default_factory=Style)
+    certificate: str = ""  # PEM files. With them, every connection is TLS
+    key: str = ""
+    users: tuple[User, ...] = ()  # with any, every client must log in

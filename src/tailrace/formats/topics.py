@@ -1,0 +1,82 @@
+"""Which topic a table's messages go to, and what its route adds to its rows."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import pyarrow as pa
+
+from tailrace.model.changes import META, batch_schema
+from tailrace.model.schema import Column, Schema, TableId
+from tailrace.model.stream import Refused
+from tailrace.model.style import Style
+
+_LONGEST = 249
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    own: str  # what it would be with no route
+    mixed: bool = False  # unlike tables may share it
+    tenancy: tuple[str, ...] = ()  # leading key columns, which have `values`
+    values: tuple[str, ...] = ()
+    keep_removed: bool = False
+
+    @property
+    def stem(self) -> str:
+        """What the names of the table's schemas start with."""
+        return self.own if self.mixed else self.name
+
+    def subject(self, part: str, record: str) -> str:
+        """In a schema registry, for a `key` or a `value`. Unlike tables cannot be versions of one."""
+        return f"{self.name}-{record}" if self.mixed else f"{self.name}-{part}"
+
+
+def legal(name: str) -> str:
+    """As Kafka allows it. Files are named like this too."""
+    name = re.sub(r"[^A-Za-z0-9._-]", "_", name)[:_LONGEST]
+    return name if name.strip(".") else name.replace(".", "_") or "_"
+
+
+def prefix_of(style: Style, source: str) -> str:
+    return legal(style.topic_prefix or source)
+
+
+@lru_cache(maxsize=65_536)
+def topic_of(style: Style, source: str, table: TableId) -> Topic:
+    own = legal(f"{prefix_of(style, source)}.{table}")
+    for route in style.routes:
+        if (found := route.apply(source, table)) is not None:
+            name, left = route.to.format_map(found[0]), found[1]
+            mixed = route.mixes or sum(other.to == route.to for other in style.routes) > 1
+            return Topic(legal(name), own, mixed, tuple(left), tuple(left.values()), route.keep_removed)
+    return Topic(style.topic, own, mixed=True) if style.topic else Topic(own, own)
+
+
+@lru_cache(maxsize=4096)
+def routed_schema(schema: Schema, tenancy: tuple[str, ...]) -> Schema:
+    if not tenancy:
+        return schema
+    for column in schema.columns:
+        if column.name.lower() in map(str.lower, tenancy):
+            raise Refused(
+                f"its column {column.name} is named like a placeholder of its route",
+                "Rename the one or the other.",
+            )
+    added = [
+        Column(name, "string", "text", False, id=schema.last_id + i) for i, name in enumerate(tenancy, 1)
+    ]
+    key = (*(column.id for column in added), *schema.key) if schema.key else ()
+    return replace(schema, columns=(*added, *schema.columns), key=key, last_id=added[-1].id)
+
+
+def routed_images(images: pa.Table, schema: Schema, topic: Topic) -> pa.Table:
+    """Images of `schema` as those of its `routed_schema`."""
+    if not topic.tenancy:
+        return images
+    added = [pa.repeat(value, len(images)) for value in topic.values]
+    columns = [*images.columns[: len(META)], *added, *images.columns[len(META) :]]
+    return pa.Table.from_arrays(columns, schema=batch_schema(routed_schema(schema, topic.tenancy)))

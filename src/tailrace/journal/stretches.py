@@ -1,0 +1,221 @@
+"""A segment's delivered changes in source order across tables, each with its place in its transaction."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.journal import fill
+from tailrace.journal.records import NUMBERS_PER_IMAGE, Footer, Group, Piece
+from tailrace.journal.track import Track
+from tailrace.model.changes import Op
+from tailrace.model.schema import TableId
+from tailrace.model.stream import PLACES, Strand, Stretch
+
+Window = Callable[[TableId], range]  # the numbers of a table that are wanted
+ALL = range(1 << 62)
+NONE = range(0)
+
+_META = ("op", "transaction", "order")
+
+
+@dataclass(frozen=True, slots=True)
+class _Edges:
+    first: str | None  # the ids of a group's transactions
+    last: str | None
+    alone: bool  # those are one
+    counts: Counter[TableId]  # of the last one's changes
+
+
+class Stretches:
+    """One for each group that has tables that are `counted`. Places count only those tables' changes."""
+
+    def __init__(
+        self, track: Track, footer: Footer, counted: Callable[[TableId], bool] | None = None
+    ) -> None:
+        self._track, self._time = track, round(footer.time * 1e6)
+        self.groups = [
+            Group(pieces, group.transactions)
+            for group in footer.groups
+            if (
+                pieces := tuple(
+                    p for p in group.pieces if p.number is not None and (counted is None or counted(p.table))
+                )
+            )
+        ]
+        self._filled = [i for i, group in enumerate(self.groups) if any(p.rows for p in group.pieces)]
+        self._edges: dict[int, _Edges] = {}
+        self._carried: dict[int, Counter[TableId]] = {}
+
+    def __iter__(self) -> Iterator[Stretch]:
+        return map(self.load, range(len(self.groups)))
+
+    def load(self, index: int, window: Window = lambda _: ALL, old: bool = True) -> Stretch:
+        """With only the strands in `window`. Negative images are completed only if `old`."""
+        track, group = self._track, self.groups[index]
+        wanted = [_overlaps(piece, window(piece.table)) for piece in group.pieces]
+        images = [
+            next(fill.complete(track, [piece], old=old))[1] if want else track.images(piece, _META)
+            for piece, want in zip(group.pieces, wanted, strict=True)
+        ]
+        at = int(np.searchsorted(self._filled, index))
+        before = self._filled[at - 1] if at else None
+        at += at < len(self._filled) and self._filled[at] == index
+        after = self._filled[at] if at < len(self._filled) else None
+        if any(piece.rows for piece in group.pieces):
+            begins, ends = not self._joined(before, index), not self._joined(index, after)
+        else:
+            begins = ends = not self._joined(before, after)
+        earlier = Counter[TableId]() if begins or before is None else self._through(before)
+        snapshot = self._snapshot_of(index)
+        places = _places(group.pieces, images, earlier, ends and snapshot is None)
+        strands: list[Strand] = []
+        for piece, want, its_images, its_places in zip(group.pieces, wanted, images, places, strict=True):
+            if want:
+                assert piece.number is not None
+                strand = Strand(
+                    piece.table,
+                    track.journal.schema(piece.schema),
+                    piece.number,
+                    its_images,
+                    its_places,
+                    piece.first or bool(piece.previous),
+                    track.journal.schema(piece.previous) if piece.previous else None,
+                    snapshot is not None,
+                    snapshot is not None and snapshot != self._snapshot_of(index - 1),
+                    snapshot is not None and snapshot != self._snapshot_of(index + 1),
+                )
+                strands += filter(None, [within(strand, window(piece.table))])
+        transactions = track.transactions(group.transactions)
+        if group.transactions is None:
+            time = pa.array([self._time], transactions["commit_time"].type)
+            transactions = transactions.set_column(1, "commit_time", time)
+        kind = track.journal.kind(track.name.partition("/")[0])
+        return Stretch(track.name, kind, self._time, strands, transactions, begins, ends, dict(earlier))
+
+    def _snapshot_of(self, index: int) -> TableId | None:
+        piece = self.groups[index].pieces[0] if 0 <= index < len(self.groups) else None
+        return piece.table if piece and piece.distinct else None
+
+    def _joined(self, first: int | None, second: int | None) -> bool:
+        """Whether a transaction goes on from one group to another. A repair's difference is one."""
+        if first is None or second is None or self._snapshot_of(first) or self._snapshot_of(second):
+            return False
+        one, other = self.groups[first], self.groups[second]
+        if one.transactions is None or other.transactions is None:
+            return one.transactions == other.transactions
+        ids = [self._track.transactions(group.transactions)["id"] for group in (one, other)]
+        if one.transactions != other.transactions and ids[0][-1] != ids[1][0]:
+            return False
+        return self._edges_of(first).last == self._edges_of(second).first
+
+    def _through(self, index: int) -> Counter[TableId]:
+        """The changes of a group's last transaction, in that group and before it."""
+        chain, at = [], self._filled.index(index)
+        total = Counter[TableId]()
+        while True:
+            if (known := self._carried.get(self._filled[at])) is not None:
+                total = known
+                break
+            chain.append(own := self._filled[at])
+            if not (at and self._edges_of(own).alone and self._joined(self._filled[at - 1], own)):
+                break
+            at -= 1
+        for own in reversed(chain):
+            total = self._carried[own] = total + self._edges_of(own).counts
+        return total
+
+    def _edges_of(self, index: int) -> _Edges:
+        if index not in self._edges:
+            group = self.groups[index]
+            metas = [(p.table, *_meta(self._track, p)) for p in group.pieces if p.rows]
+            first, last = min(int(t[0]) for _, _, t in metas), max(int(t[-1]) for _, _, t in metas)
+            counts = Counter[TableId]()
+            for table, ops, transactions in metas:
+                counts[table] += int(np.count_nonzero((transactions == last) & (ops != Op.BEFORE)))
+            ids = self._track.transactions(group.transactions)["id"]
+            self._edges[index] = _Edges(ids[first].as_py(), ids[last].as_py(), first == last, +counts)
+        return self._edges[index]
+
+
+def within(strand: Strand, numbers: range) -> Strand | None:
+    """The changes whose numbers are in a range. One that it cuts in two counts as the later side's."""
+    count = len(strand.images)
+    if not count:
+        return strand if strand.number in numbers else None
+
+    def index(number: int) -> int:
+        at = min(count, max(0, (number - strand.number) // NUMBERS_PER_IMAGE))
+        return at - (at < count and strand.images["op"][at].as_py() == Op.AFTER)
+
+    start, stop = index(numbers.start), index(numbers.stop)
+    if (start, stop) == (0, count):
+        return strand
+    if start >= stop:
+        return None
+    return replace(
+        strand,
+        number=strand.number + NUMBERS_PER_IMAGE * start,
+        images=strand.images.slice(start, stop - start),
+        places=strand.places.slice(start, stop - start),
+        announces=strand.announces and not start,
+        opens=strand.opens and not start,
+        closes=strand.closes and stop == count,
+    )
+
+
+def _overlaps(piece: Piece, numbers: range) -> bool:
+    assert piece.number is not None
+    return max(piece.number, numbers.start) < min(max(piece.end, piece.number + 1), numbers.stop)
+
+
+@lru_cache(maxsize=8)
+def _meta(track: Track, piece: Piece) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
+    images = track.images(piece, _META[:2])
+    return images["op"].to_numpy(), images["transaction"].to_numpy()
+
+
+def _places(
+    pieces: Sequence[Piece], images: Sequence[pa.Table], earlier: Counter[TableId], ends: bool
+) -> Iterator[pa.Table]:
+    ops, transactions, orders = (np.concatenate([each[name].to_numpy() for each in images]) for name in _META)
+    sizes = [len(each) for each in images]
+    if not len(ops):
+        yield from (PLACES.empty_table() for _ in sizes)
+        return
+    codes = {table: code for code, table in enumerate(dict.fromkeys(piece.table for piece in pieces))}
+    tables = np.repeat([codes[piece.table] for piece in pieces], sizes)
+    by_order = np.argsort(orders, kind="stable")
+    place, total = _counted(by_order, transactions, ops)
+    table_place = place.copy()
+    if len(codes) > 1:
+        by_table = by_order[np.argsort(tables[by_order], kind="stable")]
+        table_place, _ = _counted(by_table, tables << 32 | transactions, ops)
+    last = (place == total - 1) & (ends | (transactions != transactions.max()))
+    if earlier:
+        goes_on = transactions == transactions.min()
+        place += goes_on * earlier.total()
+        table_place += goes_on * np.array([earlier[table] for table in codes])[tables]
+    whole = pa.table([place, table_place, last], PLACES)
+    for size, end in zip(sizes, np.cumsum(sizes), strict=True):
+        yield whole.slice(end - size, size)
+
+
+def _counted(
+    by: NDArray[np.int64], runs: NDArray[np.integer], ops: NDArray[np.int8]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """With images sorted `by`: how many changes are before each in its run, and how many that has."""
+    runs, counts = runs[by], (ops[by] != Op.BEFORE).astype(np.int64)
+    starts = np.flatnonzero(np.append(True, runs[1:] != runs[:-1]))
+    lengths = np.diff(starts, append=len(runs))
+    before = np.cumsum(counts) - counts
+    place, total = np.empty_like(before), np.empty_like(before)
+    place[by] = before - np.repeat(before[starts], lengths)
+    total[by] = np.repeat(np.add.reduceat(counts, starts), lengths)
+    return place, total

@@ -1,0 +1,89 @@
+"""The settings that every outlet of messages has: the format, and the names of topics."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+from tailrace.model.errors import ConfigError
+from tailrace.model.routes import Route
+
+JSON_FORMATS = ("debezium", "maxwell", "flat", "differential")
+FORMATS = (*JSON_FORMATS, "debezium-avro", "flat-avro", "differential-avro")
+
+_SWITCH = (True, False)
+# For each key, the families of formats that have it, and its values.
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
+    "schemas": (("debezium",), _SWITCH),
+    "tombstones": (("debezium", "flat"), _SWITCH),
+    "truncates": (("debezium", "flat"), _SWITCH),
+    "transaction_topic": (("debezium",), _SWITCH),
+    "schema_topic": (("debezium",), _SWITCH),
+    "decimals": (("debezium",), ("precise", "string", "double")),
+    "partition_by": (("maxwell",), ("database", "table", "primary_key", "transaction_id")),
+}
+KEYS = ("format", "topic_prefix", *_KEYS)
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    format: str = "debezium"  # empty for a sink that takes the changes themselves, and no messages
+    routes: tuple[Route, ...] = ()
+    topic_prefix: str = ""  # the source's name if empty
+    topic: str = ""  # of all tables that no route matches, if they do not get one each
+    schemas: bool = False  # JSON keys and values come with their schemas
+    tombstones: bool = True
+    truncates: bool = True
+    transaction_topic: bool = False
+    schema_topic: bool = True
+    decimals: str = "precise"
+    partition_by: str = "database"
+
+    @property
+    def family(self) -> str:
+        return self.format.removesuffix("-avro")
+
+    @property
+    def avro(self) -> bool:
+        return self.format.endswith("-avro")
+
+    def with_options(
+        self,
+        subject: str,
+        options: Mapping[str, Any],
+        routes: tuple[Route, ...] = (),
+        own: Collection[str] = (),
+        formats: Collection[str] = FORMATS,
+    ) -> Style:
+        """These defaults under an outlet's `options`, among which it knows only its `own` besides."""
+        for key in (key for key in options if key not in (*KEYS, *own)):
+            guess = get_close_matches(key.lower(), (*KEYS, *own), 1)
+            hint = f"Did you mean '{guess[0]}'?" if guess else f"Its keys: {', '.join((*KEYS, *own))}."
+            raise ConfigError(f"{subject} has the unknown key '{key}'", hint)
+        style = replace(self, routes=routes, topic_prefix=str(options.get("topic_prefix", self.topic_prefix)))
+        if "format" in options:
+            style = replace(style, format=_choice(subject, "format", options["format"], formats))
+        if style.family == "flat":  # a row with its flag is enough, and some readers skip a tombstone
+            style = replace(style, tombstones=False)
+        for key in (key for key in _KEYS if key in options):
+            families, values = _KEYS[key]
+            if style.family not in families or (key == "schemas" and style.avro):
+                raise ConfigError(
+                    f"{subject} has '{key}', which applies only to the format {' or '.join(families)}",
+                    "Remove it, or change the format.",
+                )
+            style = replace(style, **{key: _choice(subject, key, options[key], values)})
+        return style
+
+
+def _choice(subject: str, key: str, given: Any, allowed: Collection[Any]) -> Any:
+    words = {str(value).lower(): value for value in allowed}
+    word = str(given).strip().lower()
+    word = word.replace("_", "-") if key == "format" else word
+    if word in words:
+        return words[word]
+    guess = get_close_matches(word, words, 1)
+    hint = f"Did you mean '{guess[0]}'? " if guess else ""
+    raise ConfigError(f"{subject} cannot have that '{key}'", f"{hint}Use {' or '.join(words)}.")
