@@ -2,16 +2,21 @@ import base64
 import json
 import random
 import struct
-import time
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import product
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
 
 from tailrace.formats import maxwell
+from tailrace.formats.encoder import Encoder
 from tailrace.model.changes import Op, as_changes, batch_schema
 from tailrace.model.schema import Column, Schema, TableId
+from tailrace.model.stream import PLACES, Strand, Stretch
+from tailrace.model.style import Style
 
 TABLE = TableId("shop", "parcel")
 PARCEL = Schema.of([Column("no", "int32", "int"), Column("kg", "int32", "int")], ["no"])
@@ -32,10 +37,16 @@ def images(schema, *rows):
     return pa.Table.from_pylist([dict(zip(names, row, strict=True)) for row in cells], batch_schema(schema))
 
 
-def lines(schema, changes, table=TABLE, transactions=TRANSACTIONS):
-    messages = maxwell.encode(table, schema, changes, transactions)
-    count = len(messages)
-    return maxwell.finish(messages, pa.nulls(count, pa.int64()), pa.repeat(False, count)).to_pylist()
+def records(schema, changes, table=TABLE, transactions=TRANSACTIONS, places=None, by="database", **flags):
+    places = places or [(0, True)] * len(changes)
+    columns = [[place for place, _ in places]] * 2 + [[last for _, last in places]]
+    strand = Strand(table, schema, 100, changes, pa.table(columns, PLACES), **flags)
+    stretch = Stretch("erp", "mysql", 7_000_001, [strand], transactions)
+    return Encoder(Style("maxwell", partition_by=by)).encode(stretch).records.to_pydict()
+
+
+def lines(*given, **named):
+    return [value.decode() for value in records(*given, **named)["value"]]
 
 
 def written(kind, source_type, values):
@@ -54,29 +65,77 @@ def test_a_transaction():
         (Op.DELETE, 0, 64, 2),
         (Op.TRUNCATE, 1, None, None),
         (Op.INSERT, 1, 5, None),
-        (Op.READ, 0, 9, 9),
     )
-    messages = maxwell.encode(TABLE, PARCEL, changes, TRANSACTIONS)
-    assert messages["order"].to_pylist() == [1, 2, 4, 5]
-    assert messages["transaction"].to_pylist() == [0, 0, 1, 0]
-    whole = maxwell.finish(messages, pa.array([0, 1, None, None]), pa.array([False, True, True, False]))
-    assert whole.to_pylist() == [
+    made = records(PARCEL, changes, places=[(0, False), (0, False), (1, True), (0, False), (1, True)])
+    assert [value.decode() for value in made["value"]] == [
         START + '"update","ts":1930384800,"xid":507,"xoffset":0,"data":{"no":81,"kg":7},"old":{"kg":6}}',
         START + '"delete","ts":1930384800,"xid":507,"commit":true,"data":{"no":64,"kg":2}}',
         START + '"insert","ts":1930384801,"commit":true,"data":{"no":5,"kg":null}}',
-        START + '"bootstrap-insert","ts":1930384800,"data":{"no":9,"kg":9}}',
     ]
+    assert made["key"] == [b'{"database":"shop","table":"parcel","pk.no":%d}' % no for no in (81, 64, 5)]
+    assert (made["number"], made["transaction"]) == ([100, 104, 108], [0, 0, 1])
+    assert set(made["topic"]) == {"erp.shop.parcel"}
 
 
 def test_bootstrap():
-    assert maxwell.bootstrap_marker(TABLE, "start", 7) == START + '"bootstrap-start","ts":7,"data":{}}'
-    before = int(time.time())
-    (line,) = lines(PARCEL, images(PARCEL, (Op.READ, 0, 1, 2)), transactions=TRANSACTIONS.slice(0, 0))
-    assert json.loads(line)["ts"] >= before
+    made = records(PARCEL, images(PARCEL, (Op.READ, 0, 9, 8)), snapshot=True, opens=True, closes=True)
+    assert [value.decode() for value in made["value"]] == [
+        START + '"bootstrap-start","ts":7,"data":{}}',
+        START + '"bootstrap-insert","ts":1930384800,"data":{"no":9,"kg":8}}',
+        START + '"bootstrap-complete","ts":7,"data":{}}',
+    ]
+    assert made["number"] == [None, 100, None]
+    assert [list(json.loads(key))[2] for key in made["key"]] == ["pk.no", "pk.no", "_uuid"]
+
+
+def test_rows_without_a_key_get_one_each_and_the_same_again():
+    schema = replace(PARCEL, key=())
+    changes = images(schema, *[(Op.READ, 0, 1, 1)] * 300)
+    one, again, other = (
+        records(schema, changes, table, snapshot=True, opens=True, closes=True)["key"]
+        for table in (TABLE, TABLE, TableId("shop", "crate"))
+    )
+    ids = [json.loads(key)["_uuid"] for key in one + other]
+    assert one == again
+    assert len(set(ids)) == 604
+    assert all(str(UUID(text)) == text and UUID(text).version == 8 for text in ids)
+
+
+def java_hash(text):
+    total = 0
+    for (unit,) in struct.iter_unpack("<H", text.encode("utf-16-le")):
+        total = (total * 31 + unit + 2**31) % 2**32 - 2**31
+    return abs(total)
+
+
+def test_partitions():
+    assert (java_hash("hello"), java_hash("polygenelubricants")) == (99162322, 2**31)  # as Java has them
+    columns = [
+        Column("Name", "string", "text"),
+        Column("day", "date", "date"),
+        Column("n", "int64", "bigint"),
+    ]
+    names = ["", "polygenelubricants", 'é"\\', "a😀中" * 40, ""]
+
+    def spreads(by, key):
+        schema = Schema.of(columns, key)
+        rows = [(Op.INSERT, i % 2, name, date(2031, 3, 4), -i) for i, name in enumerate(names)]
+        return records(schema, images(schema, *rows), by=by)["spread"]
+
+    for by, key, words in [
+        ("database", ["n"], ["shop"] * 5),
+        ("table", ["n"], ["parcel"] * 5),
+        ("transaction_id", ["n"], ["507", "b", "507", "b", "507"]),
+        ("primary_key", [], ["shopparcel"] * 5),
+        ("primary_key", ["Name"], [name or "None" for name in names]),
+        ("primary_key", ["n", "Name", "day"], [f"{-i}{name}2031-03-04" for i, name in enumerate(names)]),
+    ]:
+        assert spreads(by, key) == [java_hash(word) for word in words]
 
 
 def test_nothing_to_say():
-    assert lines(PARCEL, images(PARCEL)) == lines(PARCEL, images(PARCEL, (Op.TRUNCATE, 0, None, None))) == []
+    for schema, by in product((PARCEL, replace(PARCEL, key=())), ("primary_key", "transaction_id")):
+        assert lines(schema, images(schema, (Op.TRUNCATE, 0, None, None)), by=by) == []
 
 
 def test_half_an_update_is_refused():
@@ -89,7 +148,8 @@ def test_names_stay_text():
     changes = images(schema, (Op.INSERT, 0, 1))
     message = json.loads(lines(schema, changes, TableId('d"', "{t}", "s"), TRANSACTIONS.drop(["xid"]))[0])
     assert message == {"database": 'd"_s', "table": "{t}", "type": "insert", "ts": 1930384800} | {
-        "data": {'a"\\\né': 1}
+        "commit": True,
+        "data": {'a"\\\né': 1},
     }
 
 
