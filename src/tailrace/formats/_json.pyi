@@ -3,9 +3,11 @@ from typing import Literal, TypeAlias
 
 import pyarrow as pa
 
-Style: TypeAlias = Literal["plain", "number", "json", "set", "clock", "wkt"]
+from tailrace.formats._parts import Values
 
-class Cells:
+Style: TypeAlias = Literal["plain", "number", "json", "set", "clock", "wkt", "iso", "java"]
+
+class Cells(Values):
     def __init__(self, array: pa.Array, style: Style = "plain", digits: int = 0) -> None: ...
 
 def objects(

@@ -1,18 +1,24 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """Arrow rows as JSON objects, each on one line, with no Python object per row."""
 
+cimport cython
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.string cimport memchr, memcmp, memcpy, strlen
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memchr, memcpy
+
+from tailrace.formats._parts cimport (
+    BYTES, Output, Values, address, bit, claim, fixed, integer, present, put, put_char, put_clock, put_date,
+    put_decimal, put_digits, put_sign, put_timestamp, put_word, start_of,
+)
 
 import json
 
 import pyarrow as pa
 
 cdef enum Kind:
-    BOOLEAN, INT32, INT64, DECIMAL, DATE, TIMESTAMP, CLOCK, LIST,
-    TEXT, FLOAT, NUMBER, JSON, SET, BASE64, WKT  # these are stored as bytes
+    BOOLEAN, INTEGER, DECIMAL, DATE, TIMESTAMP, ISO, CLOCK, LIST, STRUCT,
+    TEXT, JAVA_TEXT, FLOAT, JAVA_FLOAT, NUMBER, JSON, SET, BASE64, WKT
 
 cdef enum:
     MAX_GEOMETRY_DEPTH = 64
@@ -25,205 +31,149 @@ cdef tuple SHAPES = (
     b"GEOMETRYCOLLECTION ",
 )
 cdef dict KINDS = {
-    pa.bool_(): BOOLEAN, pa.int32(): INT32, pa.int64(): INT64, pa.date32(): DATE, pa.string(): TEXT,
-    pa.binary(): BASE64, pa.float32(): FLOAT, pa.float64(): FLOAT,
-    pa.timestamp("us"): TIMESTAMP, pa.timestamp("us", "UTC"): TIMESTAMP,
+    pa.bool_().id: BOOLEAN, pa.int32().id: INTEGER, pa.int64().id: INTEGER, pa.decimal128(1).id: DECIMAL,
+    pa.date32().id: DATE, pa.timestamp("us").id: TIMESTAMP, pa.float32().id: FLOAT, pa.float64().id: FLOAT,
+    pa.string().id: TEXT, pa.large_string().id: TEXT, pa.binary().id: BASE64, pa.large_binary().id: BASE64,
+    pa.list_(pa.null()).id: LIST, pa.struct([]).id: STRUCT,
 }
 cdef dict STYLES = {
-    (TEXT, "number"): NUMBER, (TEXT, "json"): JSON, (TEXT, "set"): SET, (INT64, "clock"): CLOCK,
-    (BASE64, "wkt"): WKT,
+    (TEXT, "number"): NUMBER, (TEXT, "json"): JSON, (TEXT, "set"): SET, (INTEGER, "clock"): CLOCK,
+    (BASE64, "wkt"): WKT, (TIMESTAMP, "iso"): ISO, (TEXT, "java"): JAVA_TEXT, (FLOAT, "java"): JAVA_FLOAT,
 }
 
+# By byte, whether a string cannot have it as it is. Java also escapes what takes two UTF-16 units.
+cdef uint8_t ESCAPED[256]
+cdef uint8_t JAVA_ESCAPED[256]
+for code in range(256):
+    ESCAPED[code] = code < 32 or code in b'"\\'
+    JAVA_ESCAPED[code] = ESCAPED[code] or code >= 0xF0
 
-cdef inline uint8_t* address(buffer):
-    return NULL if buffer is None else <uint8_t*><uintptr_t>buffer.address
+
+cdef int put_unit(Output out, uint32_t unit) except -1:
+    cdef int i
+    put_word(out, b"\\u")
+    for i in range(4):
+        put_char(out, HEX[unit >> 12 - 4 * i & 15])
+    return 0
 
 
-cdef inline int64_t floor_div(int64_t a, int64_t b) noexcept:
-    return a // b - (a % b < 0)
+cdef int put_string(Output out, const uint8_t* text, int64_t count, const uint8_t* escaped) except -1:
+    cdef int64_t i, start = 0
+    cdef uint32_t c
+    put_char(out, b'"')
+    for i in range(count):
+        c = text[i]
+        if not escaped[c] or i < start or (c >= 0xF0 and i + 3 >= count):
+            continue
+        put(out, text + start, i - start)
+        start = i + 1
+        if c >= 0xF0:
+            c = (c & 7) << 18 | (text[i + 1] & 63) << 12 | (text[i + 2] & 63) << 6 | text[i + 3] & 63
+            put_unit(out, 0xD7C0 + (c >> 10))
+            put_unit(out, 0xDC00 | c & 1023)
+            start += 3
+        elif c < 32 and SHORT_ESCAPES[c] == b" ":
+            put_unit(out, c)
+        else:
+            put_char(out, b"\\")
+            put_char(out, c if c >= 32 else SHORT_ESCAPES[c])
+    put(out, text + start, count - start)
+    return put_char(out, b'"')
 
 
-cdef class Output:
-    """A growing buffer. Every write goes through `claim`."""
+cdef int put_base64(Output out, const uint8_t* data, int64_t count) except -1:
+    cdef uint8_t* at = claim(out, 2 + (count + 2) // 3 * 4)
+    cdef int64_t i
+    cdef uint32_t bits
+    at[0] = b'"'
+    for i in range(0, count, 3):
+        bits = data[i] << 16 | (data[i + 1] << 8 if i + 1 < count else 0)
+        bits |= data[i + 2] if i + 2 < count else 0
+        at[1] = ALPHABET[bits >> 18]
+        at[2] = ALPHABET[bits >> 12 & 63]
+        at[3] = ALPHABET[bits >> 6 & 63] if i + 1 < count else 61  # =
+        at[4] = ALPHABET[bits & 63] if i + 2 < count else 61
+        at += 4
+    at[1] = b'"'
+    return 0
 
-    cdef object buffer
-    cdef uint8_t* data
-    cdef int64_t size, capacity
 
-    def __init__(self):
-        self.capacity = 4096
-        self.buffer = pa.allocate_buffer(self.capacity, resizable=True)
-        self.data = address(self.buffer)
+cdef int put_compact(Output out, const uint8_t* text, int64_t count) except -1:
+    """A JSON document without the white space between its tokens. MySQL's empty one is null."""
+    cdef int64_t i, written = 0
+    cdef bint quoted = False, escaped = False
+    cdef uint8_t* at = claim(out, count)
+    for i in range(count):
+        if quoted or text[i] > 32:
+            at[written] = text[i]
+            written += 1
+            quoted ^= text[i] == b'"' and not escaped
+            escaped = text[i] == b"\\" and not escaped
+    out.size -= count - written
+    return 0 if written else put_word(out, b"null")
 
-    cdef inline uint8_t* claim(self, int64_t count) except NULL:
-        if self.size + count > self.capacity:
-            self.buffer.resize(2 * (self.size + count))
-            self.capacity = self.buffer.size
-            self.data = address(self.buffer)
-        self.size += count
-        return self.data + self.size - count
 
-    cdef inline int char(self, uint8_t c) except -1:
-        self.claim(1)[0] = c
-        return 0
-
-    cdef inline int raw(self, const void* text, int64_t count) except -1:
-        if count:
-            memcpy(self.claim(count), text, count)
-        return 0
-
-    cdef inline int word(self, const char* text) except -1:
-        return self.raw(text, strlen(text))
-
-    cdef inline int digits(self, uint64_t value, int width) except -1:
-        """At least `width` digits, which is at most 20."""
-        cdef uint8_t text[20]
-        cdef int start = 20
-        while value or 20 - start < width:
-            start -= 1
-            text[start] = 48 + value % 10
-            value //= 10
-        return self.raw(text + start, 20 - start)
-
-    cdef inline uint64_t sign(self, int64_t value) except? 0:
-        """Write a minus if there is one, and give the magnitude."""
-        if value >= 0:
-            return value
-        self.char(b"-")
-        return -<uint64_t>value
-
-    cdef int string(self, const uint8_t* text, int64_t count) except -1:
-        cdef int64_t i, start = 0
-        cdef uint8_t c
-        self.char(b'"')
-        for i in range(count):
-            c = text[i]
-            if c >= 32 and c != b'"' and c != b"\\":
-                continue
-            self.raw(text + start, i - start)
+cdef int put_members(Output out, const uint8_t* text, int64_t count) except -1:
+    """An array of the parts between commas."""
+    cdef int64_t i, start = 0
+    put_char(out, b"[")
+    for i in range(count + 1 if count else 0):
+        if i == count or text[i] == b",":
+            if start:
+                put_char(out, b",")
+            put_string(out, text + start, i - start, ESCAPED)
             start = i + 1
-            self.char(b"\\")
-            if c >= 32:
-                self.char(c)
-            elif SHORT_ESCAPES[c] != b" ":
-                self.char(SHORT_ESCAPES[c])
-            else:
-                self.word(b"u00")
-                self.char(HEX[c >> 4])
-                self.char(HEX[c & 15])
-        self.raw(text + start, count - start)
-        return self.char(b'"')
+    return put_char(out, b"]")
 
-    cdef int base64(self, const uint8_t* data, int64_t count) except -1:
-        cdef uint8_t* out = self.claim(2 + (count + 2) // 3 * 4)
-        cdef int64_t i
-        cdef uint32_t bits
-        out[0] = b'"'
-        for i in range(0, count, 3):
-            bits = data[i] << 16 | (data[i + 1] << 8 if i + 1 < count else 0)
-            bits |= data[i + 2] if i + 2 < count else 0
-            out[1] = ALPHABET[bits >> 18]
-            out[2] = ALPHABET[bits >> 12 & 63]
-            out[3] = ALPHABET[bits >> 6 & 63] if i + 1 < count else 61  # =
-            out[4] = ALPHABET[bits & 63] if i + 2 < count else 61
-            out += 4
-        out[1] = b'"'
-        return 0
 
-    cdef int compact(self, const uint8_t* text, int64_t count) except -1:
-        """A JSON document without the white space between its tokens. MySQL's empty one is null."""
-        cdef int64_t i, written = 0
-        cdef bint quoted = False, escaped = False
-        cdef uint8_t* out = self.claim(count)
-        for i in range(count):
-            if quoted or text[i] > 32:
-                out[written] = text[i]
-                written += 1
-                quoted ^= text[i] == b'"' and not escaped
-                escaped = text[i] == b"\\" and not escaped
-        self.size -= count - written
-        return 0 if written else self.word(b"null")
+cdef int put_real(Output out, const uint8_t* text, int64_t count) except -1:
+    """A float as Arrow printed it. JSON has no NaN or infinity, so those are strings."""
+    if text[count - 1] == b"n":
+        return put_word(out, b'"NaN"')
+    if text[count - 1] == b"f":
+        put_word(out, b'"-' if text[0] == b"-" else b'"')
+        return put_word(out, b'Infinity"')
+    put(out, text, count)
+    return 0 if memchr(text, b".", count) or memchr(text, b"e", count) else put_word(out, b".0")
 
-    cdef int members(self, const uint8_t* text, int64_t count) except -1:
-        """An array of the parts between commas."""
-        cdef int64_t i, start = 0
-        self.char(b"[")
-        for i in range(count + 1 if count else 0):
-            if i == count or text[i] == b",":
-                if start:
-                    self.char(b",")
-                self.string(text + start, i - start)
-                start = i + 1
-        return self.char(b"]")
 
-    cdef int real(self, const uint8_t* text, int64_t count) except -1:
-        """A float as Arrow printed it. JSON has no NaN or infinity, so those are strings."""
-        if text[count - 1] == b"n":
-            return self.word(b'"NaN"')
-        if text[count - 1] == b"f":
-            self.word(b'"-' if text[0] == b"-" else b'"')
-            return self.word(b'Infinity"')
-        self.raw(text, count)
-        return 0 if memchr(text, b".", count) or memchr(text, b"e", count) else self.word(b".0")
+cdef int put_java_real(Output out, const uint8_t* text, int64_t count) except -1:
+    """The same digits as Java spells them: with an exponent below 0.001 and from ten million."""
+    cdef uint8_t digits[40]
+    cdef int64_t i, size = 0, point = 0, exponent = 0
+    cdef bint whole = True
+    if count > 40 or text[count - 1] > b"9":
+        return put_real(out, text, count)
+    for i in range(text[0] == b"-", count):
+        if text[i] == b"e":
+            exponent = signed_number(text + i + 1, text + count)
+            break
+        if text[i] == b".":
+            whole = False
+        elif size or text[i] != b"0":
+            digits[size] = text[i]
+            size += 1
+            point += whole
+        else:
+            point -= not whole
+    exponent += point - 1
+    if size == 0 or -3 <= exponent < 7:
+        return put_real(out, text, count)
+    while digits[size - 1] == b"0":
+        size -= 1
+    put(out, text, text[0] == b"-")
+    put_char(out, digits[0])
+    put_char(out, b".")
+    put(out, digits + 1, size - 1) if size > 1 else put_char(out, b"0")
+    put_char(out, b"E")
+    return put_digits(out, put_sign(out, exponent), 1)
 
-    cdef int decimal(self, const uint8_t* value, int scale) except -1:
-        cdef uint32_t limbs[4]
-        cdef uint8_t text[45]
-        cdef uint64_t carry = 1
-        cdef int i, start = 45
-        memcpy(limbs, value, 16)
-        if limbs[3] >> 31:
-            self.char(b"-")
-            for i in range(4):
-                carry += <uint32_t>~limbs[i]
-                limbs[i] = <uint32_t>carry
-                carry >>= 32
-        while limbs[0] | limbs[1] | limbs[2] | limbs[3] or 45 - start <= scale:
-            carry = 0
-            for i in range(3, -1, -1):
-                carry = carry << 32 | limbs[i]
-                limbs[i] = carry // 1000000000
-                carry %= 1000000000
-            for i in range(9):
-                start -= 1
-                text[start] = 48 + carry % 10
-                carry //= 10
-        while text[start] == 48 and 45 - start > scale + 1:
-            start += 1
-        self.raw(text + start, 45 - start - scale)
-        if scale:
-            self.char(b".")
-        return self.raw(text + 45 - scale, scale)
 
-    cdef int date(self, int64_t days) except -1:
-        # Counted in 400-year cycles from 0000-03-01, so that a leap day ends its year.
-        cdef int64_t cycle = floor_div(days + 719468, 146097), day = days + 719468 - cycle * 146097
-        cdef int64_t year = (day - day // 1460 + day // 36524 - day // 146096) // 365
-        day -= 365 * year + year // 4 - year // 100
-        cdef int64_t month = (5 * day + 2) // 153
-        self.digits(self.sign(cycle * 400 + year + (month >= 10)), 4)
-        self.char(b"-")
-        self.digits((month + 2) % 12 + 1, 2)
-        self.char(b"-")
-        return self.digits(day - (153 * month + 2) // 5 + 1, 2)
-
-    cdef int clock(self, uint64_t micros, int digits) except -1:
-        """With `digits` fraction digits, or all six if those would not hold the value."""
-        cdef uint64_t seconds = micros // 1000000, fraction = micros % 1000000
-        cdef int shown = 6
-        self.digits(seconds // 3600, 2)
-        self.char(b":")
-        self.digits(seconds // 60 % 60, 2)
-        self.char(b":")
-        self.digits(seconds % 60, 2)
-        while shown > digits and fraction % 10 == 0:
-            fraction //= 10
-            shown -= 1
-        if shown > digits:
-            fraction, shown = micros % 1000000, 6
-        if shown:
-            self.char(b".")
-        return self.digits(fraction, shown)
+cdef int64_t signed_number(const uint8_t* text, const uint8_t* end) noexcept:
+    cdef int64_t value = 0, i
+    for i in range(text[0] < b"0", end - text):
+        value = 10 * value + text[i] - 48
+    return -value if text[0] == b"-" else value
 
 
 cdef bint is_decimal(const uint8_t* text, int64_t count) noexcept:
@@ -261,7 +211,7 @@ cdef class Shape:
         memcpy(&value, &bits, 8)
         cdef char* text = PyOS_double_to_string(value, b"r", 0, 0, NULL)
         try:
-            return out.word(text)
+            return put_word(out, text)
         finally:
             PyMem_Free(text)
 
@@ -271,147 +221,141 @@ cdef class Shape:
         if not 1 <= code <= 7 or depth > MAX_GEOMETRY_DEPTH:
             raise ValueError("not a geometry")
         if named:
-            out.word(<bytes>SHAPES[code - 1])
+            put_word(out, <bytes>SHAPES[code - 1])
         return self.body(out, code, depth)
 
     cdef int body(self, Output out, int code, int depth) except -1:
         cdef uint64_t i, count = 1 if code == 1 else self.take(4)
         if count == 0:
-            return out.word(b"EMPTY")
+            return put_word(out, b"EMPTY")
         for i in range(count):
-            out.word(b", " if i else b"(")
+            put_word(out, b", " if i else b"(")
             if code <= 2:
                 self.coordinate(out)
-                out.char(b" ")
+                put_char(out, b" ")
                 self.coordinate(out)
             elif code == 3:
                 self.body(out, 2, depth)
             else:
                 self.geometry(out, code == 7, depth + 1)
-        return out.char(b")")
+        return put_char(out, b")")
 
 
-cdef class Cells:
-    """An array of one of the model's types, and how to write it. A style that does not fit is "plain".
+@cython.final
+cdef class Cells(Values):
+    """An array, and how to write it. A style that does not fit is "plain".
 
     number  text that holds a decimal number         json   text to embed
     set     text with commas, as an array            clock  microseconds as [-]HH:MM:SS
-    wkt     a 4-byte SRID and well-known binary      digits of a clock's or a timestamp's fraction
+    wkt     a 4-byte SRID and well-known binary      iso    a timestamp with T, and Z if it is an instant
+    java    text and floats, byte for byte as Kafka Connect writes them
+
+    `digits` are those of a clock's or a timestamp's fraction.
     """
 
-    cdef object array
     cdef Kind kind
-    cdef int64_t offset, length, width
     cdef int digits
-    cdef const uint8_t* valid
-    cdef const uint8_t* data
-    cdef const int32_t* offsets
-    cdef Cells items
+    cdef bint zoned
+    cdef list keys
     cdef Shape shape
 
     def __init__(self, array, style="plain", int digits=0):
+        kind = KINDS[array.type.id]
+        self.kind = STYLES.get((kind, style), kind)
         self.digits = min(max(digits, 0), 6)
-        if pa.types.is_list(array.type):
-            self.kind = LIST
-            self.items = Cells(array.values, style, digits)
-        elif pa.types.is_decimal128(array.type) and 0 <= array.type.scale <= 38:
-            self.kind = DECIMAL
+        if self.kind == LIST:
+            self.children = [Cells(array.values, style, digits)]
+        elif self.kind == STRUCT:
+            self.keys = [key_of(field.name) for field in array.type]
+            self.children = [Cells(array.field(i), style, digits) for i in range(len(self.keys))]
+        elif self.kind == DECIMAL:
             self.digits = array.type.scale
-        else:
-            self.kind = STYLES.get((KINDS[array.type], style), KINDS[array.type])
-        if self.kind == FLOAT:
+            if not 0 <= self.digits <= 38:
+                raise TypeError(f"{array.type} is no type of a column")
+        elif self.kind == FLOAT or self.kind == JAVA_FLOAT:
             array = array.cast(pa.string())  # the shortest text that reads back the same
         elif self.kind == WKT:
             self.shape = Shape()
-        elif BOOLEAN < self.kind < LIST:
-            self.width = array.type.byte_width
-        buffers = array.buffers()
-        self.array = array
-        self.offset = array.offset
-        self.length = len(array)
-        self.valid = address(buffers[0]) if array.null_count else NULL
-        self.offsets = <const int32_t*>address(buffers[1])
-        self.data = address(buffers[2 if self.kind > LIST else 1])
-
-    cdef inline bint present(self, int64_t i) noexcept:
-        return self.valid == NULL or self.valid[i >> 3] >> (i & 7) & 1
-
-    cdef bint same(self, int64_t a, int64_t b) noexcept:
-        cdef int64_t item, count
-        a += self.offset
-        b += self.offset
-        if not (self.present(a) and self.present(b)):
-            return self.present(a) == self.present(b)
-        if self.kind == BOOLEAN:
-            return self.data[a >> 3] >> (a & 7) & 1 == self.data[b >> 3] >> (b & 7) & 1
-        if self.kind < LIST:
-            return memcmp(self.data + a * self.width, self.data + b * self.width, self.width) == 0
-        count = self.offsets[a + 1] - self.offsets[a]
-        if count != self.offsets[b + 1] - self.offsets[b]:
-            return False
-        if self.kind > LIST:
-            return count == 0 or memcmp(self.data + self.offsets[a], self.data + self.offsets[b], count) == 0
-        for item in range(count):
-            if not self.items.same(self.offsets[a] + item, self.offsets[b] + item):
-                return False
-        return True
+        elif self.kind == ISO:
+            self.zoned = array.type.tz is not None
+        self.view(array)
 
     cdef int write(self, int64_t row, Output out) except -1:
-        cdef int64_t i = row + self.offset, value, days, item
-        if not self.present(i):
-            return out.word(b"null")
-        if self.kind > LIST:
-            return self.write_bytes(self.data + self.offsets[i], self.offsets[i + 1] - self.offsets[i], out)
+        cdef int64_t i, start
+        if not present(self, row):
+            return put_word(out, b"null")
+        if self.layout == BYTES:
+            start = start_of(self, row)
+            return self.write_bytes(self.data + start, start_of(self, row + 1) - start, out)
+        if self.kind == INTEGER:
+            return put_digits(out, put_sign(out, integer(self, row)), 1)
         if self.kind == LIST:
-            out.char(b"[")
-            for item in range(self.offsets[i], self.offsets[i + 1]):
-                if item > self.offsets[i]:
-                    out.char(b",")
-                self.items.write(item, out)
-            return out.char(b"]")
+            put_char(out, b"[")
+            for i in range(start_of(self, row), start_of(self, row + 1)):
+                if i > start_of(self, row):
+                    put_char(out, b",")
+                (<Cells>self.children[0]).write(i, out)
+            return put_char(out, b"]")
+        if self.kind == STRUCT:
+            return put_object(out, self.keys, self.children, row, -1)
         if self.kind == BOOLEAN:
-            return out.word(b"true" if self.data[i >> 3] >> (i & 7) & 1 else b"false")
+            return put_word(out, b"true" if bit(self.data, row + self.offset) else b"false")
         if self.kind == DECIMAL:
-            return out.decimal(self.data + 16 * i, self.digits)
-        value = (<const int32_t*>self.data)[i] if self.width == 4 else (<const int64_t*>self.data)[i]
-        if self.kind == INT32 or self.kind == INT64:
-            return out.digits(out.sign(value), 1)
-        out.char(b'"')
+            return put_decimal(out, fixed(self, row), self.digits)
+        put_char(out, b'"')
         if self.kind == DATE:
-            out.date(value)
+            put_date(out, integer(self, row))
         elif self.kind == CLOCK:
-            out.clock(out.sign(value), self.digits)
+            put_clock(out, put_sign(out, integer(self, row)), self.digits)
         else:
-            days = floor_div(value, 86400000000)
-            out.date(days)
-            out.char(b" ")
-            out.clock(<uint64_t>value - <uint64_t>days * 86400000000ULL, self.digits)
-        return out.char(b'"')
+            put_timestamp(out, integer(self, row), b"T" if self.kind == ISO else b" ", self.digits)
+        return put_word(out, b'Z"' if self.zoned else b'"')
 
     cdef int write_bytes(self, const uint8_t* data, int64_t count, Output out) except -1:
         cdef int64_t start = out.size
+        if self.kind == JAVA_TEXT:
+            return put_string(out, data, count, JAVA_ESCAPED)
+        if self.kind == JAVA_FLOAT:
+            return put_java_real(out, data, count)
         if self.kind == FLOAT:
-            return out.real(data, count)
+            return put_real(out, data, count)
         if self.kind == JSON:
-            return out.compact(data, count)
+            return put_compact(out, data, count)
         if self.kind == SET:
-            return out.members(data, count)
+            return put_members(out, data, count)
         if self.kind == NUMBER and is_decimal(data, count):
-            return out.raw(data, count)
+            return put(out, data, count)
         if self.kind == TEXT or self.kind == NUMBER:
-            return out.string(data, count)
+            return put_string(out, data, count, ESCAPED)
         if self.kind == WKT:
             self.shape.at, self.shape.left = data, count
             try:
-                out.char(b'"')
+                put_char(out, b'"')
                 self.shape.take(4)
                 self.shape.geometry(out, True, 0)
                 if self.shape.left == 0:
-                    return out.char(b'"')
+                    return put_char(out, b'"')
             except ValueError:
                 pass
             out.size = start  # not a geometry after all: its bytes lose nothing
-        return out.base64(data, count)
+        return put_base64(out, data, count)
+
+
+cdef bytes key_of(str name):
+    return json.dumps(name, ensure_ascii=False).encode() + b":"
+
+
+cdef int put_object(Output out, list keys, list columns, int64_t row, int64_t unlike) except -1:
+    cdef int64_t i, start = out.size + 1
+    put_char(out, b"{")
+    for i in range(len(columns)):
+        if unlike >= 0 and (<Cells>columns[i]).same(row, unlike):
+            continue
+        if out.size > start:
+            put_char(out, b",")
+        put(out, <const char*><bytes>keys[i], len(<bytes>keys[i]))
+        (<Cells>columns[i]).write(row, out)
+    return put_char(out, b"}")
 
 
 cdef const int64_t* row_numbers(rows) except? NULL:
@@ -425,14 +369,12 @@ def objects(members, rows, unlike=None):
 
     With `unlike`, it has only the members whose value is different in that other row.
     """
-    cdef list keys = [json.dumps(name, ensure_ascii=False).encode() + b":" for name, _ in members]
+    cdef list keys = [key_of(name) for name, _ in members]
     cdef list columns = [<Cells?>pair[1] for pair in members]
-    cdef int64_t count = len(rows), i, m, start
+    cdef int64_t count = len(rows), i
     cdef int64_t limit = min([(<Cells>column).length for column in columns], default=2**62)
     cdef const int64_t* own = row_numbers(rows)
     cdef const int64_t* other = own if unlike is None else row_numbers(unlike)
-    cdef Cells cells
-    cdef bytes key
     cdef Output out = Output()
     if unlike is not None and len(unlike) != count:
         raise ValueError("each row needs one to be compared with")
@@ -442,17 +384,6 @@ def objects(members, rows, unlike=None):
     for i in range(count):
         if not (0 <= own[i] < limit and 0 <= other[i] < limit):
             raise IndexError("no such row")
-        out.char(b"{")
-        start = out.size
-        for m in range(len(columns)):
-            cells = <Cells>columns[m]
-            if unlike is not None and cells.same(own[i], other[i]):
-                continue
-            if out.size > start:
-                out.char(b",")
-            key = <bytes>keys[m]
-            out.raw(<const char*>key, len(key))
-            cells.write(own[i], out)
-        out.char(b"}")
+        put_object(out, keys, columns, own[i], -1 if unlike is None else other[i])
         ends[i + 1] = out.size
-    return pa.Array.from_buffers(pa.large_string(), count, [None, offsets, out.buffer.slice(0, out.size)])
+    return pa.Array.from_buffers(pa.large_string(), count, [None, offsets, out.finish()])
