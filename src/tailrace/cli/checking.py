@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tailrace import gateway
 from tailrace.capture.roster import Roster, latest
 from tailrace.cli.output import count, say, show, show_columns
 from tailrace.config import Config
+from tailrace.formats.topics import Topic, topic_of
 from tailrace.journal import Journal
 from tailrace.journal.select import hint
 from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.routes import Destination, destination
 from tailrace.model.schema import TableId
+from tailrace.model.sink import Sink
 from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec, SourceSpec, matches
-from tailrace.plugins import open_sink, open_source
+from tailrace.model.stream import StreamSink
+from tailrace.model.style import Style
+from tailrace.outlets.scheme import check_scheme
+from tailrace.plugins import is_stream, open_sink, open_source, open_stream
 
 _Selected = list[tuple[str, TableId]]  # with their sources' names
 
@@ -43,6 +49,13 @@ def check(config: Config, plan: bool) -> bool:
                 show(f"      fix: {line}")
         if plan and isinstance(spec, SinkSpec):
             show_columns([_plan_row(*each) for each in _destinations(spec, tables)], "  ")
+    if config.serve:
+        warnings = gateway.check(config.serve)
+        show(f"gateway ({config.serve.listen}): ready")
+        for warning in warnings:
+            show(f"  {warning}")
+        if plan:
+            show_columns([_plan_row(*each) for each in _topics(config.serve.style, tables)], "  ")
     return sound
 
 
@@ -54,7 +67,9 @@ def preflight(config: Config, last: Config | None, sinks: bool = True) -> None:
     for sink in (
         config.sinks if sinks else ()
     ):  # a mistake in its settings is reported even if a source is down
-        open_sink(sink)
+        _open(sink)
+    if sinks and config.serve:
+        gateway.check(config.serve)
     tables: _Selected = []
     tried = (
         {(source.name, source.url) for source in last.sources} if last and len(config.sources) > 1 else set()
@@ -108,14 +123,14 @@ def _of_source(spec: SourceSpec, selected: _Selected) -> list[Finding]:
 
 
 def _of_sink(spec: SinkSpec, tables: _Selected, fatal: bool = True) -> list[Finding]:
-    findings = list(open_sink(spec).check())
+    findings = list(_open(spec).check())
     for route in spec.policy.routes if tables else ():
         if not any(route.match(source, table) is not None for source, table in tables):
             fix = f"Tables have names such as {tables[0][1]}; see 'tailrace check --plan'."
             findings.append(Finding(f"No table matches the route from '{route.pattern}'", fix, fatal=False))
     kinds: dict[str, tuple[str, tuple[str, ...]]] = {}
     owners: dict[tuple[str, tuple[str, ...]], str] = {}
-    for name, to, place in _destinations(spec, tables):
+    for name, to, place in () if is_stream(spec.url) else _destinations(spec, tables):
         first, tenancy = kinds.setdefault(place, (name, to.tenancy))
         owner = owners.setdefault((place, to.values), name) if tenancy == to.tenancy else first
         if owner != name:
@@ -124,14 +139,31 @@ def _of_sink(spec: SinkSpec, tables: _Selected, fatal: bool = True) -> list[Find
     return findings
 
 
-def _destinations(spec: SinkSpec, tables: _Selected) -> Iterator[tuple[str, Destination, str]]:
+def _open(spec: SinkSpec) -> Sink | StreamSink:
+    if not is_stream(spec.url):
+        return open_sink(spec)
+    sink = open_stream(spec)
+    if spec.journal:
+        check_scheme(Journal.open(spec.journal), spec.name, sink.style)
+    return sink
+
+
+def _topics(style: Style, tables: _Selected) -> Iterator[tuple[str, Destination | Topic, str]]:
+    for source, table in tables:
+        yield f"{table} of {source}", (topic := topic_of(style, source, table)), topic.name
+
+
+def _destinations(spec: SinkSpec, tables: _Selected) -> Iterator[tuple[str, Destination | Topic, str]]:
+    if is_stream(spec.url):
+        yield from _topics(open_stream(spec).style, tables)
+        return
     sink = open_sink(spec)
     for source, table in tables:
         to = destination(spec.policy.routes, source, table)
         yield f"{table} of {source}", to, sink.locate(to.table)
 
 
-def _plan_row(name: str, to: Destination, place: str) -> list[str]:
+def _plan_row(name: str, to: Destination | Topic, place: str) -> list[str]:
     key = ", ".join(f"{column} = {value!r}" for column, value in zip(to.tenancy, to.values, strict=True))
     return [name, "->", place, f"with {key}" if key else ""]
 

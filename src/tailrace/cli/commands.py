@@ -10,12 +10,16 @@ from typing import Annotated
 
 import typer
 
+from tailrace import gateway
 from tailrace.cli import checking, looking, running, signalling, verifying
-from tailrace.cli.output import show
+from tailrace.cli.output import say, show
 from tailrace.cli.reloading import Reloader
 from tailrace.cli.setup import Arguments, begin, configure, last_run, owned, resume
+from tailrace.config.serving import overridden
 from tailrace.journal.signals import Action
 from tailrace.model.errors import ConfigError
+from tailrace.model.spec import ServeSpec
+from tailrace.model.style import FORMATS, Style
 from tailrace.plugins import open_source
 
 app = typer.Typer(
@@ -25,6 +29,9 @@ app = typer.Typer(
 
 class Format(StrEnum):
     MAXWELL = "maxwell"
+    DEBEZIUM = "debezium"
+    FLAT = "flat"
+    DIFFERENTIAL = "differential"
 
 
 Urls = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE [SINK]]", show_default=False)]
@@ -52,7 +59,7 @@ def _print_version(asked: bool) -> None:
 def tailrace(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Copy a database's changes to lakes and other databases, exactly once."""
+    """Copy a database's changes to lakes, other databases and streams, exactly once."""
 
 
 @app.command()
@@ -68,7 +75,7 @@ def run(
     """Snapshot, then follow: tailrace run mysql://user:pw@host/shop delta:./lake"""
     arguments = Arguments(urls or (), config, journal, tables or (), snapshot, master)
     reloader, settings = Reloader.of(arguments), owned(configure(arguments))
-    if not settings.sinks:
+    if not (settings.sinks or settings.serve):
         raise ConfigError("No sink is given", "Add one, such as delta:./lake, or use 'tailrace capture'.")
     checking.preflight(settings, last_run(settings))
     _exit(running.run(begin(settings), once, reloader))
@@ -152,7 +159,7 @@ def repair(
 def resume_held(
     words: Tables = None, config: File = None, journal: JournalFolder = None, wait: Wait = True
 ) -> None:
-    """End a pause, or accept the new schema of tables that a sink's policy holds."""
+    """End a pause, or let a sink go on with tables that it holds: for a new schema, or a refusal."""
     arguments = Arguments(words or (), config, journal)
     _exit(signalling.resume(resume(arguments), arguments.patterns, wait))
 
@@ -178,13 +185,32 @@ def tail(
     config: File = None,
     journal: JournalFolder = None,
     format: Annotated[Format, typer.Option(help="The layout of a message.")] = Format.MAXWELL,
+    schemas: Annotated[
+        bool, typer.Option("--schemas", help="Debezium's messages with their schemas.")
+    ] = False,
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest change.")] = False,
     follow: Annotated[bool, typer.Option(help="Wait for new changes.")] = True,
 ) -> None:
     """Print the journal's changes, one JSON message a line."""
     arguments = Arguments(words or (), config, journal)
+    options = {"format": format.value, **({"schemas": True} if schemas else {})}
+    style = Style(schema_topic=False).with_options("The command", options)
     with suppress(KeyboardInterrupt):
-        looking.tail(resume(arguments), arguments.patterns, from_start, follow)
+        looking.tail(resume(arguments), arguments.patterns, style, from_start, follow)
+
+
+@app.command()
+def serve(
+    config: File = None,
+    journal: JournalFolder = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="[default: 127.0.0.1:9092]")] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = None,
+) -> None:
+    """Let Kafka clients read the journal, with no broker and no Spark."""
+    setup = resume(Arguments((), config, journal))
+    spec = overridden(setup.config.serve or ServeSpec(), listen, format)
+    with suppress(KeyboardInterrupt):
+        gateway.serve(setup.journal, spec, lambda: False, say)
 
 
 @app.command()

@@ -10,13 +10,14 @@ from dataclasses import asdict
 
 from tailrace.cli.output import count, say, show, show_columns
 from tailrace.cli.setup import Setup
-from tailrace.journal.board import Heads
+from tailrace.formats.lines import lines
 from tailrace.journal.select import find_tables
-from tailrace.journal.track import Track
+from tailrace.model.changes import Op
 from tailrace.model.schema import TableId
 from tailrace.model.spec import matches
+from tailrace.model.style import Style
 from tailrace.observe import status as observed
-from tailrace.observe.tail import messages
+from tailrace.observe.tail import Tail
 
 _LISTED = 40  # with more tables than this, those that are simply live are only counted
 
@@ -64,31 +65,25 @@ def status(setup: Setup, patterns: Sequence[str], as_json: bool) -> bool:
     return now.healthy
 
 
-def tail(setup: Setup, patterns: Sequence[str], from_start: bool, follow: bool) -> None:
-    journal, heads = setup.journal, Heads(setup.journal)
-    positions = {} if from_start else heads.look()
+def tail(setup: Setup, patterns: Sequence[str], style: Style, from_start: bool, follow: bool) -> None:
+    def wanted(table: TableId) -> bool:
+        return not patterns or any(matches(pattern, table) for pattern in patterns)
+
+    following = Tail(setup.journal, style, wanted, from_start)
     for states in find_tables(setup.journal, patterns).values():
         for state in states:
             if state.status in ("snapshot", "repair"):
                 say(f"{state.table} is held, and shows nothing new until 'tailrace run' has read it.")
-
-    def wanted(table: TableId) -> bool:
-        return not patterns or any(matches(pattern, table) for pattern in patterns)
-
     while True:
-        for name, head in heads.look().items():
-            track, position = Track(journal, name), positions.get(name, 0)
-            positions[name] = head
-            for footer in track.footers(position, head):
-                for lines in messages(track, footer, wanted):
-                    sys.stdout.buffer.write("\n".join([*lines.to_pylist(), ""]).encode())
-                for piece in footer.delivered():
-                    if piece.truncate and wanted(piece.table):
-                        say(f"{piece.table} was emptied, for which Maxwell's format has no message.")
+        for messages in following.new():
+            sys.stdout.buffer.write(lines(messages.records))
+            for strand in messages.stretch.strands if messages.stretch and style.format == "maxwell" else ():
+                if len(strand.images) and strand.images["op"][0].as_py() == Op.TRUNCATE:
+                    say(f"{strand.table} was emptied, for which Maxwell's format has no message.")
         sys.stdout.flush()
         if not follow:
             return
-        time.sleep(journal.store.tick)
+        time.sleep(setup.journal.store.tick)
 
 
 def _activity(running: bool, error: str) -> str:

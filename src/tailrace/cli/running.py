@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from tailrace.capture.catching import Catching, caught_up
@@ -12,6 +14,7 @@ from tailrace.capture.director import capture
 from tailrace.cli.outcome import held_by_sinks, none_failed, none_held
 from tailrace.cli.output import count, report, say
 from tailrace.cli.reloading import Reloader
+from tailrace.cli.serving import beside
 from tailrace.cli.setup import Setup
 from tailrace.cli.starting import start_pipeline, start_spark, warn_of_slots
 from tailrace.config import Config
@@ -24,14 +27,16 @@ def run(setup: Setup, once: bool, reloader: Reloader) -> bool:
             start_spark(setup, captures=True) as spark,
             start_pipeline(setup, spark, not once) as (crew, pipeline),
         ):
+            current = [setup.config]
 
             def apply(config: Config) -> None:
                 spark.share(config.secrets())
-                pipeline.sinks = config.sinks
+                pipeline.sinks, current[0] = config.sinks, config
                 warn_of_slots(spark, config.spark.tasks)
 
             if not once:
                 crew.start(partial(reloader.watch, crew, setup, True, apply))
+                crew.start(partial(_keep_gateway, crew, setup, lambda: current[0]))
             held = pipeline.drain() if once else pipeline.follow()
         sound = all([none_failed(pipeline.failures), none_held(held), not held_by_sinks(setup)])
         paused = ", but for what is paused" if setup.fleet.roster().paused else ""
@@ -60,6 +65,21 @@ def capture_only(setup: Setup, once: bool, reloader: Reloader) -> bool:
         catching.await_outcomes()
         return all([none_failed(catching.failures), none_held(held)])
     return True
+
+
+def _keep_gateway(crew: Crew, setup: Setup, config: Callable[[], Config]) -> None:
+    """It is started again when its settings or its passwords change."""
+
+    def terms() -> object:
+        serve = config().serve
+        return serve and (serve, [os.environ.get(user.password.variable) for user in serve.users])
+
+    def ended(began: object) -> bool:
+        return crew.stopped() or terms() != began
+
+    while True:
+        beside(replace(setup, config=config()), partial(ended, terms()), say)
+        crew.wait(0.5)
 
 
 @contextmanager

@@ -82,7 +82,11 @@ def configure(arguments: Arguments) -> Config:
             raise ConfigError("--tables and --snapshot need a source", "Give its URL too, or -c FILE.")
         assert stored is not None
         return stored
-    return replace(given, sinks=stored.sinks) if stored and not given.sinks else given
+    if not given.sources:
+        raise ConfigError("No source is given", "Add 'source: URL', or use 'tailrace serve'.")
+    if stored and not (given.sinks or given.serve):
+        return replace(given, sinks=stored.sinks, serve=stored.serve)
+    return given
 
 
 def begin(settings: Config) -> Setup:
@@ -120,7 +124,9 @@ def resume(arguments: Arguments) -> Setup:
             replace(known[s.name], url=s.url, password=s.password) if s.name in known else s
             for s in given.sinks
         )
-        settings = replace(given, sources=sources, sinks=sinks or stored.sinks)
+        settings = replace(
+            given, sources=sources, sinks=sinks or stored.sinks, serve=given.serve or stored.serve
+        )
     return Setup(settings.owned_by(journal.id), journal)
 
 

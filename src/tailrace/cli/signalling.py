@@ -56,7 +56,7 @@ def send(setup: Setup, action: Action, patterns: Sequence[str], wait: bool) -> b
 
 
 def resume(setup: Setup, patterns: Sequence[str], wait: bool) -> bool:
-    """Ends pauses, and accepts the schemas for which sinks hold tables."""
+    """Ends pauses, accepts the schemas for which sinks hold tables, and retries what they refused."""
     if not patterns:
         raise ConfigError("No table is named", "Name the tables or databases to resume, or '*' for all.")
     found = find_tables(setup.journal, patterns, databases=True)
@@ -71,6 +71,10 @@ def resume(setup: Setup, patterns: Sequence[str], wait: bool) -> bool:
                     f"{shape.table} goes on with the next batch of sink {sink.name}. Accepted: {shape.held}."
                 )
                 accepted += 1
+        for name in sorted(plans.refused().keys() & chosen):
+            plans.reloads.send(Reload(*name))
+            show(f"{name[1]} is tried again with the next batch of sink {sink.name}.")
+            accepted += 1
     rules = setup.fleet.roster().paused
     if (
         any(state.paused for states in found.values() for state in states)

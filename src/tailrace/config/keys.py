@@ -62,12 +62,12 @@ _SHAPES: dict[Any, str] = {_Texts: "a pattern or a list of patterns", dict[str, 
 
 
 class Top(Section):
-    planned = ("serve",)
     journal: str = ""
     source: Any = None
     sources: Any = None
     sink: Any = None
     sinks: Any = None
+    serve: Any = None
     spark: Any = None
 
 
@@ -96,16 +96,36 @@ class Reads(Section):
 
 
 class Sink(Section):
-    planned = ("transform", "columns", "python", "format", "options")
+    planned = ("transform", "columns")
     open_ended = True  # the sink itself checks the other keys
     url: str = ""
     catalog: str = ""
+    python: str = ""
     route: Any = None
     password: str = ""
     every: str = ""
     mode: str = ""
     schema_changes: str = ""
     dropped_columns: str = ""
+
+
+class Serve(Section):
+    open_ended = True  # the format's keys
+    listen: str = ""
+    advertise: str = ""
+    route: Any = None
+    tls: Any = None
+    users: Any = None
+
+
+class Tls(Section):
+    certificate: str
+    key: str
+
+
+class User(Section):
+    password: str
+    topics: str | list[str] = ""
 
 
 class Route(Section):

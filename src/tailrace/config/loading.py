@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from tailrace import buckets
-from tailrace.config import document, keys, urls
+from tailrace.config import document, keys, settings, urls
 from tailrace.config.document import Node
-from tailrace.config.secrets import Vault, expand, holds_secret, is_secret_key
+from tailrace.config.secrets import Vault, expand
+from tailrace.config.serving import serve
 from tailrace.config.values import Config, SparkSpec
 from tailrace.model.errors import ConfigError
 from tailrace.model.policy import Policy
-from tailrace.model.routes import Route
 from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
-from tailrace.plugins import Kind
+from tailrace.plugins import Kind, is_stream
 
 DEFAULT_FILE = Path("tailrace.yaml")
 DEFAULT_JOURNAL = ".tailrace"
@@ -55,7 +55,7 @@ def load(
     if snapshot is not None:
         source_flags["snapshot"] = _flag("--snapshot", snapshot)
     sources, sinks = _named(top, "source", source), _named(top, "sink", sink)
-    if not sources:
+    if not sources and "serve" not in root.value:  # a gateway on its own needs none
         raise root.error("No source is given", "Add 'source: URL'." if path else "Give its URL first.")
 
     vault = Vault()
@@ -65,6 +65,7 @@ def load(
         tuple(_source(name, _with(node, source_flags), vault) for name, node in sources.items()),
         tuple(_sink(name, node, vault) for name, node in sinks.items()),
         _spark(top.get("spark", replace(root, value={})), master, vault),
+        serve(root.value["serve"], vault) if "serve" in root.value else None,
     )
     vault.export()
     return config
@@ -110,15 +111,18 @@ def _named(top: dict[str, Node], kind: Kind, url: str | None) -> dict[str, Node]
 
 def _scheme(sink: Node) -> str:
     given = _sink_keys(sink)
-    return "catalog" if "catalog" in given else urls.scheme(given["url"], "sink")
+    return next((key for key in ("catalog", "python") if key in given), None) or urls.scheme(
+        given["url"], "sink"
+    )
 
 
 def _sink_keys(section: Node) -> dict[str, Node]:
     given = keys.Sink.check(section)
-    if "url" in given and "catalog" in given:
-        raise given["catalog"].error("'url' is given too", "Keep one of the two.")
-    if "url" not in given and "catalog" not in given:
-        raise section.error("The key 'url' is missing", "Add it, or 'catalog'.")
+    kinds = [key for key in ("url", "catalog", "python") if key in given]
+    if len(kinds) > 1:
+        raise given[kinds[1]].error(f"'{kinds[0]}' is given too", "Keep one of the two.")
+    if not kinds:
+        raise section.error("The key 'url' is missing", "Add it, or 'catalog', or 'python'.")
     return given
 
 
@@ -169,13 +173,13 @@ def _source(name: str, section: Node, vault: Vault) -> SourceSpec:
     if start_at and snapshot != "never":
         raise start_at.error("It applies only without a snapshot", "Add 'snapshot: never', or remove it.")
     include: tuple[str, ...] = ("*",)
-    if "tables" in section.value and not (include := _patterns(section.value["tables"])):
+    if "tables" in section.value and not (include := settings.patterns(section.value["tables"])):
         raise section.value["tables"].error(
             "No table is named", "Add a pattern, or leave it out to take all."
         )
     selection = Selection(
         include,
-        _patterns(given["exclude"]) if "exclude" in given else (),
+        settings.patterns(given["exclude"]) if "exclude" in given else (),
         signals=expand(given["signal_table"]).strip() if "signal_table" in given else "",
     )
     if selection.signals.rpartition(".")[2] == "*":
@@ -219,14 +223,6 @@ def _reads(section: Node) -> Reads:
     return reads
 
 
-def _patterns(node: Node) -> tuple[str, ...]:
-    if isinstance(node.value, list):
-        patterns = [expand(item) for item in node.value]
-    else:
-        patterns = expand(node, node.value or "").split(",")
-    return tuple(pattern.strip() for pattern in patterns if pattern.strip())
-
-
 def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
     given = _sink_keys(section)
     if node := given.get("mode"):
@@ -238,71 +234,28 @@ def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
     every = keys.seconds(given["every"], expand(given["every"])) if "every" in given else 0.0
     if "catalog" in given:
         url, password = f"catalog:{expand(given['catalog']).strip()}", None
+    elif "python" in given:
+        url, password = f"python:{expand(given['python']).strip()}", None
     else:
         url, password = _address(given, "sink", name, vault)
-    routes = _routes(given["route"]) if "route" in given else ()
+    for key in ("mode", "dropped_columns") if is_stream(url) else ():
+        if key in given:
+            raise given[key].error("It applies only to a sink of tables", "Remove it.")
+    routes = settings.routes(given["route"], is_stream(url)) if "route" in given else ()
     options = {
-        key: _typed(node, _setting(node, key, f"sink.{name}.{key}", vault))
+        key: settings.typed(node, settings.setting(node, key, f"sink.{name}.{key}", vault))
         for key, node in given.items()
         if key not in keys.Sink.model_fields
     }
+    if url.startswith("python:"):
+        options.setdefault("folder", str(section.folder.absolute()))
     return SinkSpec(name, url, password, every, options, policy=Policy(**policy, routes=routes))
-
-
-def _routes(node: Node) -> tuple[Route, ...]:
-    routes = []
-    for item in node.value if isinstance(node.value, list) else [node]:
-        given = keys.Route.check(item)
-        removed = given.get("removed")
-        keep = bool(
-            removed and removed.value and keys.choice(removed, expand(removed), ("delete", "keep")) == "keep"
-        )
-        routes.append(
-            Route(
-                expand(given["from"]).strip() if "from" in given else "*", expand(given["to"]).strip(), keep
-            )
-        )
-        try:
-            routes[-1].check()
-        except ValueError as error:
-            example = 'Write it like {from: "tenant_{tenant}.{table}", to: "saas.{table}"}.'
-            raise item.error(str(error), example) from None
-    return tuple(routes)
-
-
-def _setting(node: Node, key: str, label: str, vault: Vault) -> Any:
-    """A value that only its sink or Spark understands, as text and `Secret`s."""
-    if isinstance(node.value, dict):
-        return {
-            name: _setting(item, key if is_secret_key(key) else name, f"{label}.{name}", vault)
-            for name, item in node.value.items()
-            if item.value is not None
-        }
-    if isinstance(node.value, list):
-        return [_setting(item, key, f"{label}.{index}", vault) for index, item in enumerate(node.value)]
-    if node.value is None:
-        return None
-    text = expand(node)
-    if is_secret_key(key) or holds_secret(text):
-        return vault.keep(label, node.value, text)
-    return urls.anchored(node, text) if label.startswith("sink.") else text
-
-
-def _typed(node: Node, value: Any) -> Any:
-    """A sink's own key may be a boolean or a number. Properties nested below one stay text."""
-    if node.quoted or not isinstance(value, str):
-        return value
-    if value.lower() in ("true", "yes", "on", "false", "no", "off"):
-        return value.lower() in ("true", "yes", "on")
-    if number := re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
-        return float(value) if number[1] else int(value)
-    return value
 
 
 def _spark(section: Node, master: str | None, vault: Vault) -> SparkSpec:
     given = keys.Spark.check(section)
     if master is None and "master" in given:
         master = expand(given["master"]).strip()
-    conf = _setting(given["conf"], "conf", "spark", vault) if "conf" in given else {}
+    conf = settings.setting(given["conf"], "conf", "spark", vault) if "conf" in given else {}
     tasks = keys.whole_number(given["tasks"], expand(given["tasks"]), 1000) if "tasks" in given else None
     return SparkSpec(master or None, conf, tasks)

@@ -48,7 +48,7 @@ def parse(node: Node, kind: Kind, label: str, vault: Vault) -> tuple[str, Secret
     """The URL with a canonical scheme, absolute paths and no secrets, and the password that it had."""
     name = scheme(node, kind)
     _, colon, rest = expand(node).strip().partition(":")
-    if name == "catalog":
+    if name in ("catalog", "python"):
         return name + colon + rest, None
     if not re.match(r"(?:[A-Za-z][\w+.-]*:)*//", rest):
         if re.match(r"/?[^/]*:.*@", rest):

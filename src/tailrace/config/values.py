@@ -13,7 +13,8 @@ from tailrace.config.secrets import holds_secret
 from tailrace.model.errors import ConfigError, Damaged
 from tailrace.model.policy import Policy
 from tailrace.model.routes import Route
-from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
+from tailrace.model.spec import Reads, Repairs, Secret, Selection, ServeSpec, SinkSpec, SourceSpec, User
+from tailrace.model.style import Style
 
 _SECRET = "$secret"  # no key in a file may start with `$`
 
@@ -38,6 +39,7 @@ class Config:
     sources: tuple[SourceSpec, ...]
     sinks: tuple[SinkSpec, ...] = ()
     spark: SparkSpec = field(default_factory=SparkSpec)
+    serve: ServeSpec | None = None
 
     def owned_by(self, journal_id: str) -> Config:
         place = self.journal if journal_id else ""
@@ -66,6 +68,7 @@ class Config:
                 tuple(_source(**source) for source in data["sources"]),
                 tuple(SinkSpec(**{**sink, "policy": _policy(**sink["policy"])}) for sink in data["sinks"]),
                 SparkSpec(**data["spark"]),
+                _serve(**data["serve"]) if data.get("serve") else None,
             )
         except (KeyError, TypeError) as error:
             raise Damaged(
@@ -81,6 +84,14 @@ def _source(tables: dict[str, Any], repair: dict[str, Any], reads: dict[str, Any
 
 def _policy(routes: Sequence[dict[str, Any]] = (), **rest: Any) -> Policy:
     return Policy(**rest, routes=tuple(Route(**route) for route in routes))
+
+
+def _serve(style: dict[str, Any], users: Sequence[dict[str, Any]], **rest: Any) -> ServeSpec:
+    return ServeSpec(
+        **rest,
+        style=Style(**{**style, "routes": _policy(style["routes"]).routes}),
+        users=tuple(User(**{**user, "topics": tuple(user["topics"])}) for user in users),
+    )
 
 
 def _stored(value: Any) -> Any:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailrace.journal.history import History, by_place, hashes
 from tailrace.journal.records import Piece
 from tailrace.journal.requests import Request, inbox
 from tailrace.journal.track import Track
@@ -22,6 +23,7 @@ from tailrace.model.schema import Column, Schema, TableId
 
 Indexes = NDArray[np.int64]
 PART_BYTES = 96 << 20
+_BEFORE_INDEXING = 16  # pieces
 
 
 class _Sized(Protocol):
@@ -62,7 +64,7 @@ def complete(
         schema = track.journal.schema(schema_id)
         changes = pa.concat_tables(track.images(piece) for piece in run)
         if any(piece.partial == "new" or (old and piece.partial) for piece in run):
-            changes, unknown = fill(track, schema, changes, _history(track, run[0]), old=old)
+            changes, unknown = fill(track, schema, changes, run[0], old=old)
             if np.any(unknown & (changes["op"].to_numpy() > 0)):
                 _ask_for_repair(track, run[0].table)
         yield schema, changes
@@ -80,9 +82,12 @@ def each_complete(track: Track, pieces: Sequence[Piece]) -> Iterator[pa.Table]:
 
 
 def fill(
-    track: Track, schema: Schema, changes: pa.Table, earlier: Iterable[Piece], *, old: bool = False
+    track: Track, schema: Schema, changes: pa.Table, earlier: Iterable[Piece] | Piece, *, old: bool = False
 ) -> tuple[pa.Table, NDArray[np.bool_]]:
-    """`changes` completed from themselves and the `earlier` pieces, newest first; and where that failed."""
+    """`changes` completed from themselves and the `earlier` pieces, newest first; and where that failed.
+
+    A delivered piece stands for all that were delivered before it.
+    """
     lineage = _Lineage(schema, changes)
     needed = np.ones(len(changes), np.bool_) if old else changes["op"].to_numpy() > 0
     searches = []
@@ -90,6 +95,8 @@ def fill(
         if len(rows := np.flatnonzero(lineage.absent(column) & needed)):
             searches.append(_Search(schema, column, rows, lineage.keys.take(rows)))
             searches[-1].follow(lineage, np.arange(len(rows)), rows)
+    if isinstance(earlier, Piece):
+        earlier = _history(track, earlier, lambda: _open_keys(lineage, searches))
     for piece in earlier:
         still_open = [search for search in searches if len(search.rows)]
         if not still_open or piece.truncate:
@@ -166,6 +173,10 @@ class _Search:
         return pa.chunked_array([*values.chunks, *(found for _, found in self.found)]).take(picks)
 
 
+def _open_keys(lineage: _Lineage, searches: Sequence[_Search]) -> pa.Array:
+    return pc.unique(pa.concat_arrays([lineage.keys[:0], *(search.keys for search in searches)]))
+
+
 def _search_piece(track: Track, piece: Piece, searches: Sequence[_Search]) -> None:
     if not piece.rows:
         return
@@ -197,27 +208,23 @@ def _keys(track: Track, piece: Piece) -> pa.Array:
     return values_of(track.images(piece, [column.field for column in identity]), identity)
 
 
-@lru_cache(maxsize=64)
-def _index(track: Track, table: TableId) -> Callable[[], list[Piece]]:
-    """A table's delivered pieces, kept up to date so that a search reads each footer once."""
-    pieces: list[Piece] = []
-    through = 0
-
-    def current() -> list[Piece]:
-        nonlocal through
-        head = track.head(through)
-        pieces.extend(track.delivered(through, head, {table}).get(table, ()))
-        through = head
-        return pieces
-
-    return current
-
-
-def _history(track: Track, first: Piece) -> Iterator[Piece]:
+def _history(track: Track, first: Piece, open_keys: Callable[[], pa.Array]) -> Iterator[Piece]:
+    """The pieces before `first`, newest first, less those that surely hold none of the keys still open."""
     assert first.number is not None
-    for piece in reversed(_index(track, first.table)()):
-        if piece.end <= first.number:
-            yield piece
+    history, schema = History.of(track, first.table), track.journal.schema(first.schema)
+    places = history.before(first.number)
+    # Most searches end soon, and an index costs a reading of all the keys.
+    plain = places if not schema.key else range(0) if history.indexed(places) else places[-_BEFORE_INDEXING:]
+    yield from (history.pieces[place] for place in reversed(plain))
+    below = places.stop - len(plain)
+    while below > places.start and len(wanted := hashes(open_keys())):
+        for below, cells in by_place(history.index(places, schema).latest(wanted, below)[0]):  # noqa: B020
+            yield history.pieces[below]
+            # The search may go on under another key, or the piece had only a key with the same hash.
+            if history.pieces[below].partial == "new" or np.isin(wanted[cells], hashes(open_keys())).any():
+                break
+        else:
+            return
 
 
 def _ask_for_repair(track: Track, table: TableId) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Literal
 
 from tailrace.journal import codec
 from tailrace.journal.board import Heads
@@ -18,7 +20,9 @@ from tailrace.model.policy import Policy
 from tailrace.model.schema import TableId
 
 Cut = dict[str, int]  # a segment of each track, by name
+Takes = Literal["tables", "messages", "times"]  # what a sink does; `times` is the differential format
 
+IDLE_SECONDS = 10.0  # between differential times that have no changes
 _MOST_BYTES = 2 << 30
 _MOST_SEGMENTS = 5000
 
@@ -55,6 +59,9 @@ class Plan:
     reload: tuple[Reload, ...] = ()
     shapes: str = ""  # the file of its `Shapes`, if it has any
     merged: tuple[Merged, ...] = ()
+    time: int = 0  # of a differential sink's updates, in milliseconds
+    lower: int = 0  # the first time that no earlier plan has covered
+    repeats: bool = False  # it is the first since a start, and begins with the last progress again
 
     @property
     def refills(self) -> bool:
@@ -67,7 +74,8 @@ def concerns(footer: Footer, shapes: Shapes) -> bool:
 
 
 def _frees_a_place(footer: Footer, shapes: Shapes) -> bool:
-    return bool(shapes.merges or shapes.refusals) and any(table.status == "gone" for table in footer.tables)
+    shares = shapes.merges or shapes.refusals or shapes.policy.routes
+    return bool(shares) and any(table.status == "gone" for table in footer.tables)
 
 
 def shapes_of(journal: Journal, plan: Plan) -> Shapes:
@@ -105,8 +113,10 @@ class _Span:
 
 
 class Planner:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, takes: Takes) -> None:
         self._journal = journal
+        self._takes = takes
+        self._timed_at: float | None = None
         self._quiet: Cut = {}  # nothing to deliver lies between the last plan's end and this
         self._states: dict[str, State] = {}
 
@@ -121,7 +131,9 @@ class Planner:
             name: self._extend(name, last.end.get(name, 0), head, before, span)
             for name, head in self._heads.look().items()
         }
-        if not (span.touched or span.frees or asked or policy != before.policy):
+        idle = self._timed_at is None or time.monotonic() > self._timed_at + IDLE_SECONDS
+        ticks = self._takes == "times" and last.number and idle
+        if not (span.touched or span.frees or asked or policy != before.policy or ticks):
             return None
         # A table that the sink does not have yet has no schema to protect.
         fresh = {(name, piece.table) for name, piece in span.firsts if piece.first}
@@ -130,6 +142,9 @@ class Planner:
             self._journal, policy, [f for f in span.firsts if f[1].previous], accepted
         )
         refills += [(reload.track, reload.table) for reload in asked]
+        if self._takes != "tables":  # any tables may share a topic, so there are no places to give out
+            retried = tuple(Reload(*name) for name in dict.fromkeys(refills))
+            return self._timed(Plan(last.number + 1, last.end, ends, retried, last.shapes), last), shapes
         work: dict[TableId, Work] = {}
         if span.firsts or span.frees or shapes != before or self._has_returned(span, before):
             placing = Placing(self._journal, before, shapes, last.end, fresh)
@@ -140,6 +155,13 @@ class Planner:
         reload = tuple(Reload(*name) for name in refills if shapes.alone(name))
         merged = _merged(last, shapes, span, work, refills, whole)
         return Plan(last.number + 1, last.end, ends, reload, last.shapes, merged), shapes
+
+    def _timed(self, plan: Plan, last: Plan) -> Plan:
+        if self._takes != "times":
+            return plan
+        lower, repeats = last.time and last.time + 1, self._timed_at is None
+        self._timed_at = time.monotonic()
+        return replace(plan, time=max(lower, time.time_ns() // 1_000_000), lower=lower, repeats=repeats)
 
     def _extend(self, name: str, start: int, head: int, shapes: Shapes, span: _Span) -> int:
         """Where the next plan should end in a track."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tailrace.journal import codec
 from tailrace.journal.lease import Lease
-from tailrace.journal.planner import Cut, Plan, Planner, Reload, concerns, shapes_of
+from tailrace.journal.marks import Held
+from tailrace.journal.planner import Cut, Plan, Planner, Reload, Takes, concerns, shapes_of
 from tailrace.journal.requests import Inbox
 from tailrace.journal.root import Journal
 from tailrace.journal.shapes import Name, Shapes
@@ -25,15 +26,16 @@ _USUAL = Policy()
 @dataclass(frozen=True, slots=True)
 class _Done:
     substituted: tuple[tuple[TableId, int], ...] = ()  # by this plan and all before it
+    held: Held = field(default_factory=Held)  # by a sink of messages
 
 
 class Plans:
-    def __init__(self, journal: Journal, sink: str) -> None:
+    def __init__(self, journal: Journal, sink: str, takes: Takes = "tables") -> None:
         self._journal = journal
         self._store = journal.store
         self._sink = sink
         self._folder = f"sinks/{sink}/plans"
-        self._planner = Planner(journal)
+        self._planner = Planner(journal, takes)
         self._last = Plan()
         self.reloads = Inbox(self._store, f"sinks/{sink}/reloads", Reload)
 
@@ -62,7 +64,19 @@ class Plans:
 
     def held(self) -> dict[Name, str]:
         """The tables that the sink holds, each with the cause."""
-        return self.shapes().held
+        return {name: cause for name, (cause, _) in self.refused().items()} | self.shapes().held
+
+    def refused(self) -> dict[Name, tuple[str, str]]:
+        """Those for which a sink of messages had a record refused, each with the cause and the remedy."""
+        plan, done = self.last()
+        return self.held_after(plan.number if done else plan.number - 1).refused()
+
+    def held_after(self, number: int) -> Held:
+        return self._done(number).held
+
+    def is_done(self, number: int) -> bool:
+        last, done = self.last()
+        return number < last.number + done
 
     def substituted(self) -> Counter[TableId]:
         """How many of each table's values the sink has had to change."""
@@ -98,12 +112,14 @@ class Plans:
         number: int,
         substituted: Mapping[TableId, int] | None = None,
         replaced: Collection[TableId] = (),
+        held: Held | None = None,
     ) -> None:
         totals = self._substituted(number - 1)
         for table in replaced:
             del totals[table]
         totals += Counter(substituted)
-        self._store.create(self._name(number, "done"), [codec.dump(_Done(tuple(totals.items())))])
+        done = _Done(tuple(totals.items()), held or Held())
+        self._store.create(self._name(number, "done"), [codec.dump(done)])
         for folder in (self._folder, f"sinks/{self._sink}/shapes") if number % _TIDY_EVERY == 0 else ():
             for name in self._store.names(folder)[: -2 * _KEPT]:
                 self._store.delete(f"{folder}/{name}")
@@ -113,7 +129,7 @@ class Plans:
         owed = self.reloads.pending()  # read first: a reload is in a plan before it leaves the inbox
         plan, done = self.last()
         shapes = shapes_of(self._journal, plan)
-        if owed or (plan.refills and not done) or policy not in (None, shapes.policy):
+        if owed or ((plan.refills or plan.repeats) and not done) or policy not in (None, shapes.policy):
             return False
         written = plan.end if done else plan.start
         return not any(
@@ -132,9 +148,10 @@ class Plans:
             lease.check_patience()
 
     def _substituted(self, number: int) -> Counter[TableId]:
-        return Counter(
-            dict((codec.load(_Done, self._store, self._name(number, "done")) or _Done()).substituted)
-        )
+        return Counter(dict(self._done(number).substituted))
+
+    def _done(self, number: int) -> _Done:
+        return codec.load(_Done, self._store, self._name(number, "done")) or _Done()
 
     def _name(self, number: int, kind: str) -> str:
         return f"{self._folder}/{number:020d}.{kind}"

@@ -56,12 +56,15 @@ class Stretches:
     def __iter__(self) -> Iterator[Stretch]:
         return map(self.load, range(len(self.groups)))
 
-    def load(self, index: int, window: Window = lambda _: ALL, old: bool = True) -> Stretch:
-        """With only the strands in `window`. Negative images are completed only if `old`."""
+    def has(self, index: int, window: Window) -> bool:
+        return any(_overlaps(piece, window(piece.table)) for piece in self.groups[index].pieces)
+
+    def load(self, index: int, window: Window = lambda _: ALL) -> Stretch:
+        """With only the strands in `window`."""
         track, group = self._track, self.groups[index]
         wanted = [_overlaps(piece, window(piece.table)) for piece in group.pieces]
         images = [
-            next(fill.complete(track, [piece], old=old))[1] if want else track.images(piece, _META)
+            next(fill.complete(track, [piece], old=True))[1] if want else track.images(piece, _META)
             for piece, want in zip(group.pieces, wanted, strict=True)
         ]
         at = int(np.searchsorted(self._filled, index))

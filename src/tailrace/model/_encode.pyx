@@ -129,3 +129,32 @@ def buckets(encoded, uint32_t count):
             digest = (digest ^ values[i]) * 0x100000001B3ULL
         out[row] = (digest ^ (digest >> 32)) % count
     return pa.Array.from_buffers(pa.int32(), rows, [None, result])
+
+
+cdef inline uint64_t mixed(uint64_t value) noexcept:
+    value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9ULL
+    value = (value ^ (value >> 27)) * 0x94D049BB133111EBULL
+    return value ^ (value >> 31)
+
+
+def digests(encoded):
+    """64 well-mixed bits for each value from `encode`."""
+    cdef int64_t rows = len(encoded), row, at
+    cdef uint64_t digest, word
+    if encoded.type != pa.large_binary():
+        raise ValueError("digests needs encoded rows")
+    _, offsets, data = encoded.buffers()
+    cdef const int64_t* starts = <const int64_t*>address(offsets) + <int64_t>encoded.offset
+    cdef const uint8_t* values = address(data)
+    result = pa.allocate_buffer(8 * rows)
+    cdef uint64_t* out = <uint64_t*>address(result)
+    for row in range(rows):
+        at = starts[row]
+        digest = mixed(starts[row + 1] - at + 1)
+        while at < starts[row + 1]:
+            word = 0
+            memcpy(&word, values + at, min(8, starts[row + 1] - at))
+            digest = mixed((digest ^ word) + 0x9E3779B97F4A7C15ULL)
+            at += 8
+        out[row] = digest
+    return pa.Array.from_buffers(pa.uint64(), rows, [None, result])

@@ -163,7 +163,11 @@ def held_in_sink(plans: Plans) -> dict[TableId, tuple[str, str]]:
     """Each with the cause and the remedy."""
     shapes = plans.shapes()
     cures = {name: refusal.remedy for name, refusal in shapes.refused.items()}
-    return {
+    refused = {
+        name[1]: (cause, f"{remedy} Then: tailrace resume {name[1]}".strip())
+        for name, (cause, remedy) in plans.refused().items()
+    }
+    return refused | {
         name[1]: (cause, cures.get(name) or f"To accept that: tailrace resume {name[1]}")
         for name, cause in shapes.held.items()
     }

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from tailrace.config import Config
 from tailrace.journal import Journal
-from tailrace.model.errors import TailraceError
+from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.sink import SessionSink
 from tailrace.pipeline import slots
 from tailrace.pipeline.jobs import Spark
 from tailrace.pipeline.kit import Kit
 from tailrace.pipeline.session import cores, is_own_and_local, spark_session
-from tailrace.plugins import open_sink, open_source
+from tailrace.plugins import is_stream, open_sink, open_source, open_stream
 
 
 def usual_tasks(config: Config) -> int:
@@ -41,7 +41,12 @@ def open_cluster(config: Config, journal: Journal, log: Path, captures: bool) ->
         slots.inspect(spark, journal, max(wanted, int(captures)), folders)
         if not local:
             spark.parallelism = max(2, (slots.slots(spark) or cores()) - wanted)
-        for sink in map(open_sink, config.sinks):
+        for spec in (spec for spec in config.sinks if spark.connect and is_stream(spec.url)):
+            if open_stream(spec).at_driver:
+                raise ConfigError(
+                    f"Over Spark Connect, sink {spec.name} would print on the server", "Use 'tailrace tail'."
+                )
+        for sink in (open_sink(spec) for spec in config.sinks if not is_stream(spec.url)):
             if isinstance(sink, SessionSink):
                 sink.attach(spark)
                 for finding in (finding for finding in sink.check() if finding.fatal):

@@ -16,11 +16,14 @@ from tailrace.journal.lease import Lease
 from tailrace.journal.plans import Plans
 from tailrace.model.errors import TailraceError
 from tailrace.model.spec import SinkSpec
+from tailrace.outlets import sending
+from tailrace.pipeline import streaming
 from tailrace.pipeline.guard import audit
 from tailrace.pipeline.jobs import Spark, as_text, from_text
 from tailrace.pipeline.kit import SETTING, Kit
 from tailrace.pipeline.plan_reader import plan_stream
 from tailrace.pipeline.writing import PlanWriter
+from tailrace.plugins import is_stream, open_stream
 
 
 def deliver(spark: Spark, journal: Journal, spec: SinkSpec, stopped: Callable[[], bool]) -> None:
@@ -38,7 +41,11 @@ class _Query:
 
     def run(self, stopped: Callable[[], bool]) -> None:
         spark, spec, plans = self._spark, self._spec, Plans(self._journal, self._spec.name)
-        audit(spark, self._journal, spec)
+        messages = open_stream(spec) if is_stream(spec.url) else None
+        if messages:
+            sending.begin(self._journal, spec)
+        else:
+            audit(spark, self._journal, spec)
         self._lease.announce_ready()
         # Spark Connect runs the function in a process beside its own driver.
         write = (
@@ -48,9 +55,8 @@ class _Query:
         )
         try:
             with self._checkpoint() as options:
-                stream = plan_stream(spark, self._journal, spec.name, spec.policy).writeStream.options(
-                    **options
-                )
+                changes = plan_stream(spark, self._journal, spec.name, spec.policy, messages)
+                stream = changes.writeStream.options(**options)
                 every = f"{round(1000 * spec.every)} milliseconds"
                 query = stream.foreachBatch(write).trigger(processingTime=every).start()
                 try:
@@ -70,7 +76,7 @@ class _Query:
 
     def _write(self, changes: DataFrame, _: int) -> None:
         try:
-            PlanWriter(self._spark, self._journal, self._spec).write(changes)
+            _write_plan(self._spark, self._journal, self._spec, changes)
         except TailraceError as error:
             self._error = error
             raise
@@ -96,4 +102,11 @@ def _write_there(
     with as_text():
         if kit:
             kit.unpack(changes.sparkSession.conf.get(SETTING) or "")
-        PlanWriter(Spark(changes.sparkSession, parallelism, kit), journal, spec).write(changes)
+        _write_plan(Spark(changes.sparkSession, parallelism, kit), journal, spec, changes)
+
+
+def _write_plan(spark: Spark, journal: Journal, spec: SinkSpec, changes: DataFrame) -> None:
+    if is_stream(spec.url):
+        streaming.write(spark, journal, spec, changes)
+    else:
+        PlanWriter(spark, journal, spec).write(changes)

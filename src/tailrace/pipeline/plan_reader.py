@@ -6,7 +6,7 @@ import json
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,8 +18,11 @@ from tailrace.journal import Journal, codec
 from tailrace.journal.plans import Plans
 from tailrace.journal.store import open_store
 from tailrace.model.policy import Policy
-from tailrace.pipeline import parts
-from tailrace.pipeline.batches import Part, plan_parts
+from tailrace.model.stream import StreamSink
+from tailrace.model.style import Style
+from tailrace.outlets.sending import takes
+from tailrace.pipeline import parts, streaming
+from tailrace.pipeline.batches import plan_parts
 from tailrace.pipeline.jobs import Spark, as_text
 from tailrace.pipeline.kit import SETTING, Kit
 from tailrace.reconcile.cluster import pack
@@ -32,9 +35,13 @@ class _Options:
     parallelism: int
     policy: Policy
     sealed: str = ""
+    style: Style | None = None  # of a sink of messages
+    at_driver: bool = False
 
 
-def plan_stream(spark: Spark, journal: Journal, sink: str, policy: Policy) -> DataFrame:
+def plan_stream(
+    spark: Spark, journal: Journal, sink: str, policy: Policy, stream: StreamSink | None = None
+) -> DataFrame:
     source, sealed, kit = "tailrace", "", spark.kit
     # The installed data source can know neither the key, nor of a package that came with the job.
     if kit and not spark.inherits:
@@ -49,8 +56,11 @@ def plan_stream(spark: Spark, journal: Journal, sink: str, policy: Policy) -> Da
                 return PlanReader(self.options["_sink"], kit)
 
         spark.session.dataSource.register(Equipped)
-    options = codec.dump(_Options(str(journal.store.root), sink, spark.parallelism, policy, sealed)).decode()
-    return spark.session.readStream.format(source).schema(parts.ROWS).option("_sink", options).load()
+    options = _Options(str(journal.store.root), sink, spark.parallelism, policy, sealed)
+    if stream:
+        options = replace(options, style=stream.style, at_driver=stream.at_driver)
+    reader = spark.session.readStream.format(source).schema(streaming.ROWS if stream else parts.ROWS)
+    return reader.option("_sink", codec.dump(options).decode()).load()
 
 
 class PlanReader(DataSourceStreamReader):
@@ -87,13 +97,19 @@ class PlanReader(DataSourceStreamReader):
     def read(self, partition: InputPartition) -> Iterator[Any]:
         with as_text():
             self._unpack()
+        if self._options.style and partition.value:
+            return streaming.to_rows(self._journal, self._options.sink, self._options.style, partition.value)
         return parts.to_rows(self._journal, partition.value)
 
     def plans(self) -> Plans:
         self._unpack()
-        return Plans(self._journal, self._options.sink)
+        style = self._options.style
+        return Plans(self._journal, self._options.sink, takes(style) if style else "tables")
 
-    def packs(self, number: int) -> list[list[Part]]:
+    def packs(self, number: int) -> Sequence[object]:
+        options = self._options
+        if options.style:
+            return streaming.slices(self._journal, options.sink, options.style, number, options.at_driver)
         plan = _plans(self).get(number)
         found = plan_parts(self._journal, plan) if plan else []
         if not found:  # no task will report it

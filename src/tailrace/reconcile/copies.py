@@ -22,7 +22,7 @@ from tailrace.model.merging import as_merged
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.sink import Copy, SessionSink
 from tailrace.model.spec import SinkSpec
-from tailrace.plugins import open_sink
+from tailrace.plugins import is_stream, open_sink
 from tailrace.reconcile.cluster import Cluster
 from tailrace.reconcile.compare import Comparison, Difference, Reader, Side, compare, delivered_side
 from tailrace.reconcile.verdict import Verdict, judge
@@ -45,6 +45,9 @@ def refill_damaged(cluster: Cluster, journal: Journal, spec: SinkSpec, names: Se
 def verify_sink(
     cluster: Cluster, journal: Journal, spec: SinkSpec, names: Sequence[Name]
 ) -> dict[Name, Verdict]:
+    if is_stream(spec.url):  # it has no copy to read, so it is wrong only where it holds a table
+        held = Plans(journal, spec.name).held()
+        return {name: Verdict(problem=f"the sink holds it: {held[name]}") for name in names if name in held}
     return _Verification(cluster, journal, spec, names).run()
 
 

@@ -1,0 +1,165 @@
+"""Finding the pieces that hold a key's earlier images, without reading all that a table ever had.
+
+All here is a cache in one process. An index names the pieces that may hold a key; their readers make sure.
+"""
+
+from __future__ import annotations
+
+import heapq
+import threading
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.journal.records import Piece
+from tailrace.journal.track import Track
+from tailrace.model._encode import digests
+from tailrace.model.changes import conform
+from tailrace.model.fold import encoded, last_per_key, values_of
+from tailrace.model.schema import Schema, TableId
+
+Hashes = NDArray[np.uint64]
+Indexes = NDArray[np.int64]
+
+_PLACE_BITS = np.uint64(28)  # an entry is the rest of a key's hash, then its piece's place
+_PLACES = np.uint64((1 << 28) - 1)
+_LARGEST_RUN = 8 << 20
+
+
+def hashes(keys: pa.Array) -> Hashes:
+    """Of what `values_of` gives."""
+    found: Hashes = digests(keys if keys.type == pa.large_binary() else encoded(pa.table([keys], ["key"])))
+    return np.asarray(found)
+
+
+def row_digests(images: pa.Table, schema: Schema) -> Hashes:
+    """0 for an image that lacks values."""
+    found = hashes(encoded(images.select([column.field for column in schema.columns])))
+    return np.where(images["absent"].is_valid().to_numpy(), np.uint64(0), found)
+
+
+class History:
+    """A table's delivered pieces, kept up to date so that each footer is read once."""
+
+    def __init__(self, track: Track, table: TableId) -> None:
+        self.track, self._table = track, table
+        self.pieces: list[Piece] = []
+        self._truncates = [0]
+        self._through = 0
+        self._indexes: dict[bool, Index] = {}
+        self._lock = threading.Lock()
+
+    @staticmethod
+    @lru_cache(maxsize=512)
+    def of(track: Track, table: TableId) -> History:
+        return History(track, table)
+
+    def before(self, number: int) -> range:
+        """The places of the pieces that make up the table's content just before a change."""
+        with self._lock:
+            if not self.pieces or self.pieces[-1].end < number:
+                head = self.track.head(self._through)
+                for piece in self.track.delivered(self._through, head, {self._table}).get(self._table, ()):
+                    self._truncates += [len(self.pieces)] * piece.truncate
+                    self.pieces += [piece] * bool(piece.rows)
+                self._through = head
+            stop = bisect_left(self.pieces, number, key=lambda piece: piece.number or 0)
+            return range(self._truncates[max(0, bisect_left(self._truncates, stop) - 1)], stop)
+
+    def indexed(self, places: range) -> bool:
+        return any(index.start == places.start for index in list(self._indexes.values()))
+
+    def index(self, places: range, schema: Schema, rows: bool = False) -> Index:
+        """Of at least those pieces, by `schema`'s identity. With `rows`, it has the rows' digests too."""
+        with self._lock:
+            index = self._indexes.get(rows)
+            if index is None or not index.serves(places.start, schema):
+                index = self._indexes[rows] = Index(self, places.start, schema, rows)
+            index.extend(places.stop)
+            return index
+
+
+class Index:
+    """Sorted runs, oldest first, with 8 bytes for each key of each piece, and 8 more for a digest."""
+
+    def __init__(self, history: History, start: int, schema: Schema, rows: bool) -> None:
+        self._history, self._schema, self._rows = history, schema, rows
+        self.start = self._stop = start
+        self._runs: list[tuple[Hashes, Hashes]] = []
+
+    def serves(self, start: int, schema: Schema) -> bool:
+        if self._rows or not schema.key:
+            return (start, schema) == (self.start, self._schema)
+        return (start, schema.key) == (self.start, self._schema.key)
+
+    def extend(self, stop: int) -> None:
+        runs = list(self._runs)  # others may be reading the old list
+        for place in range(self._stop, stop):
+            if self._history.pieces[place].blob:
+                runs.append(_sorted(*self._entries(place)))
+            while len(runs) > 1 and len(runs[-2][0]) <= min(2 * len(runs[-1][0]), _LARGEST_RUN):
+                (older, its), (newer, theirs) = runs[-2:]
+                runs[-2:] = [_sorted(np.concatenate([older, newer]), np.concatenate([its, theirs]))]
+        self._runs, self._stop = runs, max(stop, self._stop)
+
+    def latest(self, wanted: Hashes, below: int) -> tuple[Indexes, Hashes]:
+        """For each hash, the last piece below a place that may have it, or -1; and its row's digest."""
+        places, found = np.full(len(wanted), -1), np.zeros(len(wanted), np.uint64)
+        bounds = wanted & ~_PLACES | np.uint64(below - self.start)
+        cells = np.argsort(bounds)
+        for entries, row_digests in reversed(self._runs):
+            at = np.searchsorted(entries, bounds[cells]) - 1
+            hit = (at >= 0) & (entries[at] >> _PLACE_BITS == bounds[cells] >> _PLACE_BITS)
+            places[cells[hit]] = self.start + (entries[at[hit]] & _PLACES).astype(np.int64)
+            if self._rows:
+                found[cells[hit]] = row_digests[at[hit]]
+            if not len(cells := cells[~hit]):
+                break
+        return places, found
+
+    def walk(self, wanted: Hashes, below: int, visit: Callable[[Piece, Indexes], Indexes]) -> None:
+        """Visit pieces, newest first, with the cells that they may hold. `visit` gives those still open."""
+        waiting: dict[int, list[Indexes]] = {}
+        newest: list[int] = []
+
+        def look(cells: Indexes, below: int) -> None:
+            for place, some in by_place(self.latest(wanted[cells], below)[0]):
+                if place not in waiting:
+                    heapq.heappush(newest, -place)
+                waiting.setdefault(place, []).append(cells[some])
+
+        look(np.arange(len(wanted)), below)
+        while newest:
+            place = -heapq.heappop(newest)
+            if len(rest := visit(self._history.pieces[place], np.concatenate(waiting.pop(place)))):
+                look(rest, place)
+
+    def _entries(self, place: int) -> tuple[Hashes, Hashes]:
+        track, piece, schema = self._history.track, self._history.pieces[place], self._schema
+        found = np.zeros(0, np.uint64)
+        if self._rows:
+            images = last_per_key(conform(track.images(piece), schema), schema)
+            found = np.where(images["op"].to_numpy() > 0, row_digests(images, schema), np.uint64(0))
+        elif schema.key:
+            images = track.images(piece, [column.field for column in schema.key_columns])
+        else:
+            images = conform(track.images(piece), schema)
+        return hashes(values_of(images, schema.identity)) & ~_PLACES | np.uint64(place - self.start), found
+
+
+def by_place(places: Indexes) -> Iterator[tuple[int, Indexes]]:
+    """Each piece that is named, newest first, with the cells that name it."""
+    cells = np.argsort(-places, kind="stable")[: np.count_nonzero(places >= 0)]
+    for some in np.split(cells, np.flatnonzero(np.diff(places[cells])) + 1) if len(cells) else ():
+        yield int(places[some[0]]), some
+
+
+def _sorted(entries: Hashes, row_digests: Hashes) -> tuple[Hashes, Hashes]:
+    if not len(row_digests):
+        return np.sort(entries), row_digests
+    order = np.argsort(entries, kind="stable")
+    return entries[order], row_digests[order]

@@ -1,0 +1,121 @@
+"""A table's changes as rows to add and rows to retract. What is retracted is what was added before.
+
+The log's own old row is not trusted for that: it may lack values, follow a change that was never logged,
+or be of a row that was never read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailrace.journal import fill
+from tailrace.journal.history import History, Indexes, hashes, row_digests
+from tailrace.journal.records import Piece, since_truncate
+from tailrace.journal.track import Track
+from tailrace.model.changes import batch_schema, conform
+from tailrace.model.fold import last_per_key, net_counts, number_distinct, values_of
+from tailrace.model.schema import Schema
+
+_STEP_BYTES = 32 << 20
+
+Diffs = NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What consecutive pieces do to a table, as rows of `schema`; or with `sign` -1, the reverse."""
+
+    track: Track
+    pieces: Sequence[Piece]
+    schema: Schema
+    sign: int = 1
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+    def rows(self) -> tuple[pa.Table, Diffs]:
+        """Images, whose `op` means nothing, and by how much each one's count changes."""
+        schema, first = self.schema, self.pieces[0]
+        found = fill.complete(self.track, self.pieces, old=not schema.key)
+        changes = pa.concat_tables(conform(images, schema) for _, images in found)
+        if first.distinct:
+            return changes, np.full(len(changes), self.sign)
+        assert first.number is not None
+        history = History.of(self.track, first.table)
+        rows, diffs = (_keyed if schema.key else _keyless)(history, first.number, changes, schema)
+        return rows, self.sign * diffs
+
+
+def steps(
+    track: Track, pieces: Sequence[Piece], schema: Schema | None = None, sign: int = 1
+) -> Iterator[Step]:
+    """For the pieces from the last TRUNCATE on, by default under the last one's schema."""
+    for part in fill.parts((piece for piece in since_truncate(pieces) if piece.blob), _STEP_BYTES):
+        yield Step(track, part, schema or track.journal.schema(pieces[-1].schema), sign)
+
+
+def _keyed(history: History, number: int, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
+    last = last_per_key(changes, schema)
+    old, new = _last_sent(history, number, changes, schema), last.filter(pc.greater(last["op"], 0))
+    return pa.concat_tables([old, new]), np.repeat([-1, 1], [len(old), len(new)])
+
+
+def _last_sent(history: History, number: int, changes: pa.Table, schema: Schema) -> pa.Table:
+    """The rows that the keys of `changes` had before the change `number`."""
+    places, keys = history.before(number), values_of(changes, schema.key_columns)
+    _, firsts = np.unique(number_distinct(keys)[0], return_index=True)
+    logged, keys = changes.take(firsts), keys.take(firsts)
+    wanted, index = hashes(keys), history.index(places, schema, rows=True)
+    # Usually the log's old row is the one that was sent, which saves reading that.
+    digests = row_digests(logged, schema)
+    same = (digests != 0) & (digests == index.latest(wanted, places.stop)[1])
+    rest = np.flatnonzero(~same)
+    found, order = [logged.filter(same)], [np.flatnonzero(same)]
+
+    def visit(piece: Piece, cells: Indexes) -> Indexes:
+        images, sought = _complete(history.track, piece, schema), keys.take(rest[cells])
+        images = images.filter(pc.is_in(values_of(images, schema.key_columns), sought))
+        images = last_per_key(images, schema) if len(images) else images
+        which = (
+            pc.index_in(values_of(images, schema.key_columns), sought).to_numpy()
+            if len(images)
+            else cells[:0]
+        )
+        there = images["op"].to_numpy() > 0
+        found.append(images.filter(there))
+        order.append(rest[cells[which[there]]])
+        return np.delete(cells, which)
+
+    index.walk(wanted[rest], places.stop, visit)
+    return pa.concat_tables(found).take(np.argsort(np.concatenate(order)))
+
+
+def _keyless(history: History, number: int, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
+    """A row has as many copies as its images add up to, but never fewer than none."""
+    rows, counts = net_counts(changes, schema)
+    if not len(rows):
+        return batch_schema(schema).empty_table(), counts
+    places, values, had = history.before(number), values_of(rows, schema.live), np.zeros_like(counts)
+
+    def visit(piece: Piece, cells: Indexes) -> Indexes:
+        images = _complete(history.track, piece, schema)
+        which = pc.index_in(values_of(images, schema.live), values.take(cells)).fill_null(-1).to_numpy()
+        np.add.at(had, cells[which[which >= 0]], np.sign(images["op"].to_numpy())[which >= 0])
+        return cells
+
+    history.index(places, schema).walk(hashes(values), places.stop, visit)
+    diffs = np.maximum(had + counts, 0) - np.maximum(had, 0)
+    return rows.filter(diffs != 0), diffs[diffs != 0]
+
+
+@lru_cache(maxsize=2)
+def _complete(track: Track, piece: Piece, schema: Schema) -> pa.Table:
+    return conform(next(fill.complete(track, [piece], old=not schema.key))[1], schema)
