@@ -4,8 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["main"]
+__all__ = ["Change", "ChangeRefused", "Message", "Producer", "Transaction", "main"]
+
+if TYPE_CHECKING:
+    from tailrace.model.producer import Change, ChangeRefused, Message, Producer, Transaction
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'tailrace' has no attribute '{name}'")
+        return getattr(import_module("tailrace.model.producer"), name)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -241,4 +241,5 @@ def _spreads(texts: pa.Array) -> NDArray[np.int64]:
     powers = np.cumprod(np.append(1, np.full(lengths.max(initial=0), 31)), dtype=np.uint32)
     terms = units * powers[np.repeat(offsets[1:] - 1, lengths) - np.arange(len(units))]
     sums = np.append(np.uint32(0), np.cumsum(terms, dtype=np.uint32))
-    return np.abs(np.diff(sums[offsets]).view(np.int32).astype(np.int64))
+    hashes: NDArray[np.int64] = np.diff(sums[offsets]).view(np.int32).astype(np.int64)
+    return np.abs(hashes)

@@ -6,28 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
+from tailrace.formats.typed import typed, typed_schema
 from tailrace.journal import Journal, fill
-from tailrace.journal.records import NUMBERS_PER_IMAGE, Blob, Piece
+from tailrace.journal.records import Blob, Piece
 from tailrace.journal.select import find_tables
 from tailrace.journal.track import Track
-from tailrace.model.changes import Op, as_rows, conform
+from tailrace.model.changes import conform
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import Schema, TableId
-
-_NAMES = {
-    Op.DELETE: "delete",
-    Op.TRUNCATE: "truncate",
-    Op.INSERT: "insert",
-    Op.AFTER: "update",
-    Op.READ: "read",
-}
-_OPS = pa.array([_NAMES.get(op) for op in sorted(Op)])
 
 
 @dataclass(frozen=True)
@@ -49,10 +39,7 @@ class ChangeReader(DataSourceStreamReader):
         return cls(track, state.table, journal.schema(state.schema))
 
     def spark_schema(self) -> StructType:
-        row = pa.struct([(column.name, column.arrow) for column in self.schema.columns])
-        fields = [("op", pa.string()), ("id", pa.int64()), ("transaction", pa.string())]
-        fields += [("commit_time", pa.timestamp("us", "UTC")), ("before", row), ("after", row)]
-        return from_arrow_schema(pa.schema(fields), prefer_timestamp_ntz=True)
+        return from_arrow_schema(typed_schema(self.schema), prefer_timestamp_ntz=True)
 
     def initialOffset(self) -> dict[str, Any]:
         return {"journal": self.track.journal.id, "segment": 0}
@@ -76,24 +63,7 @@ class ChangeReader(DataSourceStreamReader):
     def read(self, partition: InputPartition) -> Iterator[Any]:
         pieces: list[tuple[Piece, Blob | None]] = partition.value
         completed = fill.each_complete(self.track, [piece for piece, _ in pieces])
-        for (piece, transactions), changes in zip(pieces, completed, strict=True):
-            yield from self._typed(piece, conform(changes, self.schema), transactions).to_batches()
-
-    def _typed(self, piece: Piece, changes: pa.Table, blob: Blob | None) -> pa.Table:
-        assert piece.number is not None
-        ops = changes["op"].to_numpy()
-        last = np.flatnonzero(ops != Op.BEFORE)  # each change's last image
-        ops = ops[last]
-        first = last - (ops == Op.AFTER)
-        rows = as_rows(changes, self.schema).combine_chunks().to_batches()[0].to_struct_array()
-        transactions = self.track.transactions(blob).take(changes["transaction"].take(last))
-        return pa.table(
-            {
-                "op": _OPS.take(ops - min(Op)),
-                "id": piece.number + NUMBERS_PER_IMAGE * first,
-                "transaction": transactions["id"],
-                "commit_time": transactions["commit_time"],
-                "before": rows.take(pa.array(first, mask=(ops != Op.AFTER) & (ops != Op.DELETE))),
-                "after": rows.take(pa.array(last, mask=ops <= 0)),
-            }
-        )
+        for (piece, blob), changes in zip(pieces, completed, strict=True):
+            assert piece.number is not None
+            images = conform(changes, self.schema)
+            yield from typed(images, self.schema, piece.number, self.track.transactions(blob)).to_batches()

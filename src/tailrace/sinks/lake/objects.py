@@ -73,10 +73,6 @@ class ObjectStore:
         bucket, key = _locate(path)
         bucket.put(key, data)
 
-    def require_conditional_writes(self, unused_path: str) -> None:
-        bucket, key = _locate(unused_path)
-        bucket.require_conditional_writes(key)
-
 
 OBJECTS = ObjectStore()
 

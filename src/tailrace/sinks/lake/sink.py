@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
@@ -19,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.buckets.folders import check_writable
 from tailrace.model.changes import as_rows
 from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.fold import last_per_key, net_counts
@@ -29,10 +29,9 @@ from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec
 from tailrace.sinks.lake import merge
 from tailrace.sinks.lake.merge import Outcome, Part
-from tailrace.sinks.lake.objects import OBJECTS
 from tailrace.sinks.lake.options import Options, folder_name
 from tailrace.sinks.lake.parquet import FILE_BYTES, GROUP_ROWS, read_rows, write_files
-from tailrace.sinks.lake.store import LOCAL, is_local, local
+from tailrace.sinks.lake.store import is_local, local
 from tailrace.sinks.lake.sweep import sweep_if_due
 from tailrace.sinks.lake.table import Change, DataFile, Layout, Mark, Table, Version
 from tailrace.sinks.lake.touched import Touched
@@ -56,29 +55,10 @@ class LakeSink(ABC):
         return f"{self._options.root}/{folder_name(table.namespace)}/{folder_name(table.name)}"
 
     def check(self) -> Sequence[Finding]:
-        if not is_local(self._options.root):
-            return self._check_bucket()
-        folder = local(self._options.root)
-        while not os.path.lexists(folder):
-            folder = os.path.dirname(folder)
-        probe_file = f"{folder}/.tailrace-check-{os.urandom(8).hex()}"
-        try:
-            LOCAL.publish(probe_file, b"check")
-            LOCAL.delete(probe_file)
-        except TailraceError as error:
-            reason = error.cause.rpartition(": ")[2]
-            return [Finding(f"Cannot write in {folder}: {reason}", error.remedy or "Choose another folder.")]
-        return []
-
-    def _check_bucket(self) -> Sequence[Finding]:
-        if self._options.catalog is None:  # or the catalog decides races, and has its own credentials
-            try:
-                OBJECTS.require_conditional_writes(
-                    f"{self._options.root}/.tailrace-check-{os.urandom(8).hex()}"
-                )
-            except TailraceError as error:
-                return [Finding(error.cause, error.remedy)]
-        return []
+        if is_local(self._options.root):
+            return check_writable(local(self._options.root))
+        # A catalog decides races, and has its own credentials.
+        return check_writable(self._options.root) if self._options.catalog is None else []
 
     def stage(self, batch: TableBatch, changes: Iterable[pa.Table], distinct: bool) -> Part | None:
         version = self._table(batch.table).load()

@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import re
-import uuid
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Protocol
 
 import pyarrow as pa
 
-from tailrace.model.errors import TailraceError, Unavailable
-
-_REMEDIES = {
-    errno.ENOSPC: "Free some space, then start again: nothing is lost.",
-    errno.EDQUOT: "Raise the quota, then start again: nothing is lost.",
-    errno.EFBIG: "Raise the limit on file size, then start again: nothing is lost.",
-    errno.EACCES: "Let this user read and write the folder, or choose another.",
-    errno.EPERM: "Let this user read and write the folder, on a file system with hard links.",
-    errno.EOPNOTSUPP: "Choose a folder on a file system with hard links.",
-    errno.EROFS: "Mount it for writing, or choose another folder.",
-    errno.ENOTDIR: "Move the file that is in the way, or choose another folder.",
-    errno.EEXIST: "Move the file that is in the way, or choose another folder.",
-    errno.ENAMETOOLONG: "Choose a shorter path.",
-}
+from tailrace.buckets import folders
+from tailrace.buckets.folders import make_folder, sync
+from tailrace.model.errors import Unavailable
 
 
 class Missing(Unavailable):
@@ -85,10 +72,7 @@ def explained(verb: str, path: str) -> Iterator[None]:
     except FileNotFoundError:
         raise Missing(path) from None
     except OSError as error:
-        cause = f"Cannot {verb} {path}: {os.strerror(error.errno) if error.errno else error}"
-        if error.errno in _REMEDIES:
-            raise TailraceError(cause, _REMEDIES[error.errno]) from None
-        raise Unavailable(cause) from None
+        raise folders.failure(verb, path, error) from None
 
 
 class LocalStore:
@@ -150,53 +134,21 @@ class LocalStore:
 
     def publish(self, path: str, data: bytes | pa.Buffer) -> bool:
         """Make a file appear whole and durably, unless its name is taken."""
-        with self._draft(path, data) as draft:
-            try:
-                os.link(draft, path)
-            except FileExistsError:
-                return False
-            sync(os.path.dirname(path))
-            return True
+        with explained("write", path):
+            return folders.publish(path, data)
 
     def replace(self, path: str, data: bytes) -> None:
         """Swap a file's content at once."""
-        with self._draft(path, data) as draft:
+        with explained("write", path), folders.draft(os.path.dirname(path), data) as draft:
             with suppress(FileNotFoundError):
                 os.unlink(_checksum(path))
             os.replace(draft, path)
 
-    @contextmanager
-    def _draft(self, path: str, data: bytes | pa.Buffer) -> Iterator[str]:
-        draft = f"{os.path.dirname(path)}/.tailrace-{uuid.uuid4().hex}.tmp"
-        write(self, draft, data)
-        with explained("write", path):
-            try:
-                yield draft
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft)
-
 
 LOCAL = LocalStore()
-
-
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _checksum(path: str) -> str:
     """Spark leaves one of these beside each local file, and refuses a file that no longer matches it."""
     folder, name = os.path.split(path)
     return f"{folder}/.{name}.crc"
-
-
-def make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        make_folder(parent)
-        os.makedirs(folder, exist_ok=True)
-        sync(parent)

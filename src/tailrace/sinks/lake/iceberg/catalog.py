@@ -14,12 +14,13 @@ from pyiceberg.table import Table
 from pyiceberg.table.update import SetPropertiesUpdate, TableRequirement, TableUpdate
 from pyiceberg.types import LongType, NestedField
 
+from tailrace.buckets.folders import sync
 from tailrace.model.errors import ConfigError, TailraceError, Unavailable
 from tailrace.model.source import Finding
 from tailrace.model.spec import Secret
 from tailrace.sinks.lake.iceberg.fileio import FileIOStore
 from tailrace.sinks.lake.iceberg.version import IcebergVersion
-from tailrace.sinks.lake.store import Store, explained, is_local, local, name_of, sync
+from tailrace.sinks.lake.store import Store, explained, is_local, local, name_of
 
 Properties = tuple[tuple[str, str | Secret], ...]
 _SINCE = "tailrace.files-since"

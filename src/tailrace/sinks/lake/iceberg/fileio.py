@@ -11,8 +11,9 @@ from pyarrow import fs
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
+from tailrace.buckets.folders import make_folder, sync
 from tailrace.model.errors import TailraceError
-from tailrace.sinks.lake.store import LOCAL, Missing, explained, is_local, local, make_folder, sync
+from tailrace.sinks.lake.store import LOCAL, Missing, explained, is_local, local
 
 
 class FileIOStore:
