@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -50,6 +51,7 @@ class Stretches:
             )
         ]
         self._filled = [i for i, group in enumerate(self.groups) if any(p.rows for p in group.pieces)]
+        self._truncates = [i for i in self._filled if self.groups[i].pieces[0].truncate]
         self._edges: dict[int, _Edges] = {}
         self._carried: dict[int, Counter[TableId]] = {}
 
@@ -78,8 +80,10 @@ class Stretches:
         earlier = Counter[TableId]() if begins or before is None else self._through(before)
         snapshot = self._snapshot_of(index)
         places = _places(group.pieces, images, earlier, ends and snapshot is None)
+        row_places = self._row_places(index, images, earlier, ends)
         strands: list[Strand] = []
         for piece, want, its_images, its_places in zip(group.pieces, wanted, images, places, strict=True):
+            its_row_places = next(row_places, None)
             if want:
                 assert piece.number is not None
                 strand = Strand(
@@ -93,6 +97,7 @@ class Stretches:
                     snapshot is not None,
                     snapshot is not None and snapshot != self._snapshot_of(index - 1),
                     snapshot is not None and snapshot != self._snapshot_of(index + 1),
+                    its_row_places,
                 )
                 strands += filter(None, [within(strand, window(piece.table))])
         transactions = track.transactions(group.transactions)
@@ -101,6 +106,26 @@ class Stretches:
             transactions = transactions.set_column(1, "commit_time", time)
         kind = track.journal.kind(track.name.partition("/")[0])
         return Stretch(track.name, kind, self._time, strands, transactions, begins, ends, dict(earlier))
+
+    def _row_places(
+        self, index: int, images: Sequence[pa.Table], earlier: Counter[TableId], ends: bool
+    ) -> Iterator[pa.Table]:
+        """Nothing unless there are TRUNCATEs earlier in its first transaction, or they end its last."""
+        if not self._truncates or index not in self._filled or (ends and not earlier):
+            return iter(())
+        at, truncated, only_truncates = self._filled.index(index), Counter[TableId](), False
+        for other, own in pairwise(self._filled[at::-1] if earlier and self._truncates[0] < index else ()):
+            if not ((other == index or self._edges_of(other).alone) and self._joined(own, other)):
+                break
+            truncated[self.groups[own].pieces[0].table] += own in self._truncates
+        for own, other in pairwise(self._filled[at:]):
+            if not self._joined(own, other):
+                break
+            if not (only_truncates := other in self._truncates):
+                break
+        if not (truncated.total() or only_truncates):
+            return iter(())
+        return _places(self.groups[index].pieces, images, earlier - truncated, ends or only_truncates)
 
     def _snapshot_of(self, index: int) -> TableId | None:
         piece = self.groups[index].pieces[0] if 0 <= index < len(self.groups) else None
@@ -170,6 +195,7 @@ def within(strand: Strand, numbers: range) -> Strand | None:
         announces=strand.announces and not start,
         opens=strand.opens and not start,
         closes=strand.closes and stop == count,
+        row_places=strand.row_places and strand.row_places.slice(start, stop - start),
     )
 
 

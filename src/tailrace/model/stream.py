@@ -51,6 +51,7 @@ class Strand:
     snapshot: bool = False  # the images are rows of the table's content
     opens: bool = False  # that snapshot begins here
     closes: bool = False
+    row_places: pa.Table | None = None  # `places` if TRUNCATEs did not count, where its transaction has any
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,7 @@ class Messages:
     stretch: Stretch | None = None
     # Rises through a sink's life, and is the same in a replay: the plan, and a place in it.
     at: tuple[int, ...] = ()
+    repeated: bool = False  # they only say again what was committed. A replay may have others, or none
 
     def refusal(self, row: int, cause: str, remedy: str = "") -> Refused:
         topic, strand, number = (self.records[name][row].as_py() for name in ("topic", "strand", "number"))

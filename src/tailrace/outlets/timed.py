@@ -61,7 +61,8 @@ class TimedCourse:
             due = {work.topic for work in self._due(mark)}
             for index, statement in enumerate(self._said().values()):
                 if statement.topic in due and index >= mark.at[1]:
-                    yield Batch(differential.progress(statement), (0, index), (0, index + 1))
+                    again = replace(differential.progress(statement), repeated=True)
+                    yield Batch(again, (0, index), (0, index + 1))
         for part, of_topic in groupby(items, lambda item: item[0]):
             work = self._works[part - 1]
             statements = chain.from_iterable(
