@@ -37,6 +37,11 @@ def test_a_snapshot_then_transactions_in_source_order(shop, tmp_path):
     ]
     assert seen[3]["xid"] == seen[5]["xid"] != seen[6]["xid"]
     assert [m.get("commit") for m in messages(tmp_path, "a")] == [None, None, None, True]
+    debezium = [m["payload"] for m in messages(tmp_path, "--format", "debezium", "--schemas")]
+    assert [m["op"] for m in debezium] == ["r", "c", "u", "d", "c"]
+    assert (debezium[2]["before"], debezium[2]["source"]["connector"]) == ({"id": 1, "v": "old"}, "mysql")
+    updates = [u for m in messages(tmp_path, "--format", "differential", "a") for u in m.get("updates", ())]
+    assert [(u["data"]["v"], u["diff"]) for u in updates] == [("old", 1), ("old", -1), ("new", 1)]
 
 
 def test_capture_and_tail_follow_until_interrupted(shop, tmp_path):

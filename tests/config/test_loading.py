@@ -187,7 +187,7 @@ REFUSALS = [
     (SOURCE + "journal: ${A:-b}", "Write $${ for a plain ${"),
     (
         SOURCE + "sink: ./lake",
-        "does not start with its kind and a colon. Installed sinks: catalog, delta, iceberg",
+        "does not start with its kind and a colon. Installed sinks: catalog, delta, files",
     ),
     (SOURCE + "sink: {url: 'delta:x', evry: 1m}", "Did you mean 'every'?"),
     (SOURCE + "sink: {url: 'delta:x', every: -1}", "not a duration"),
@@ -209,13 +209,8 @@ def test_refusals(refused, text, message):
 @pytest.mark.parametrize(
     "text",
     [
-        SOURCE + "serve: {listen: x}",
-        SOURCE + "sink: {python: 'acme:Producer'}",
         "source: {url: 'mysql://h', columns: {'*.users.ssn': drop}}",
-        *(
-            SOURCE + f"sink: {{url: 'delta:x', {setting}}}"
-            for setting in ("transform: []", "format: x", "mode: scd2")
-        ),
+        *(SOURCE + f"sink: {{url: 'delta:x', {setting}}}" for setting in ("transform: []", "mode: scd2")),
     ],
 )
 def test_what_is_not_built_is_never_ignored(refused, text):

@@ -1,16 +1,20 @@
 import itertools
 import random
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from tailrace.capture.scribe import Scribe
-from tailrace.journal import fill
+from tailrace.journal import fill, history
 from tailrace.journal.requests import inbox
 from tailrace.model.changes import Op, as_rows
 from tailrace.model.events import Altered, Found
 from tailrace.model.schema import Column, Schema
 from tests.harness import tuples
 from tests.memory import ABSENT, SCHEMA, TABLE, Memory, changes, step
+
+TOP = pa.scalar(62, pa.uint64())
 
 
 def completed(track, pieces, old=True):
@@ -22,7 +26,12 @@ def completed(track, pieces, old=True):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_filled_images_equal_those_of_a_full_log(track, seed):
+def test_filled_images_equal_those_of_a_full_log(track, monkeypatch, seed):
+    monkeypatch.setattr(fill, "_BEFORE_INDEXING", 1 + seed % 3 * 8)
+    if seed % 2:  # so that many keys have one hash
+        monkeypatch.setattr(
+            history, "digests", lambda keys, real=history.digests: pc.shift_left(real(keys), TOP)
+        )
     sparse, full = Memory(sparse=True), Memory()
     for source in (sparse, full):
         chance = random.Random(seed)
@@ -35,6 +44,19 @@ def test_filled_images_equal_those_of_a_full_log(track, seed):
     filled = [row for a, b in itertools.pairwise(cuts) for row in completed(track, pieces[a:b])]
     assert filled == [row for event in full.log for row in tuples(as_rows(event.rows[0].batch, SCHEMA))]
     assert inbox(track).pending() == {}
+
+
+def test_an_old_row_is_found_without_reading_the_pieces_since(track, monkeypatch):
+    scribe = Scribe(track)
+    scribe.write(
+        step(Found(TABLE, SCHEMA, empty=True), *(changes((Op.INSERT, i, "a", i)) for i in range(100)))
+    )
+    scribe.write(step(*(changes((Op.DELETE, key, ABSENT, ABSENT)) for key in (0, 1))))
+    first, second = track.delivered(2, 3)[TABLE]
+    assert completed(track, [first]) == [(0, "a", 0)]
+    searched = []
+    monkeypatch.setattr(fill, "_keys", lambda *at, real=fill._keys: searched.append(at) or real(*at))
+    assert (completed(track, [second]), len(searched)) == ([(1, "a", 1)], 1)
 
 
 def test_a_column_added_since_the_rows_last_image_is_null(track):

@@ -28,12 +28,13 @@ def serve(section: Node, vault: Vault) -> ServeSpec:
         spec = replace(spec, listen=_address(node))
     if node := given.get("advertise"):
         spec = replace(spec, advertise=_address(node))
-    if "tls" in given:
+    if "tls" in section.value:  # one that is left empty must not pass for none
         files = {
-            key: urls.local_path(node, expand(node)) for key, node in keys.Tls.check(given["tls"]).items()
+            key: urls.local_path(node, expand(node))
+            for key, node in keys.Tls.check(section.value["tls"]).items()
         }
         spec = replace(spec, certificate=files["certificate"], key=files["key"])
-    return replace(spec, users=_users(given["users"], vault)) if "users" in given else spec
+    return replace(spec, users=_users(section.value["users"], vault)) if "users" in section.value else spec
 
 
 def overridden(spec: ServeSpec, listen: str | None, format: str | None) -> ServeSpec:
