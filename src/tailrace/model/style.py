@@ -22,6 +22,7 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
     "transaction_topic": (("debezium",), _SWITCH),
     "schema_topic": (("debezium",), _SWITCH),
     "decimals": (("debezium",), ("precise", "string", "double")),
+    "unsigned_bigints": (("debezium",), ("long", "precise", "string")),
     "partition_by": (("maxwell",), ("database", "table", "primary_key", "transaction_id")),
 }
 KEYS = ("format", "topic_prefix", *_KEYS)
@@ -39,6 +40,7 @@ class Style:
     transaction_topic: bool = False
     schema_topic: bool = True
     decimals: str = "precise"
+    unsigned_bigints: str = ""  # as the source's connector has them if empty
     partition_by: str = "database"
 
     @property
