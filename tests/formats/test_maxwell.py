@@ -13,10 +13,13 @@ import pytest
 
 from tailrace.formats import maxwell
 from tailrace.formats.encoder import Encoder
+from tailrace.model import events
 from tailrace.model.changes import Op, as_changes, batch_schema
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.stream import PLACES, Strand, Stretch
 from tailrace.model.style import Style
+from tests import memory, streams
+from tests.sinks.history import History
 
 TABLE = TableId("shop", "parcel")
 PARCEL = Schema.of([Column("no", "int32", "int"), Column("kg", "int32", "int")], ["no"])
@@ -75,6 +78,18 @@ def test_a_transaction():
     assert made["key"] == [b'{"database":"shop","table":"parcel","pk.no":%d}' % no for no in (81, 64, 5)]
     assert (made["number"], made["transaction"]) == ([100, 104, 108], [0, 0, 1])
     assert set(made["topic"]) == {"erp.shop.parcel"}
+
+
+@pytest.mark.parametrize("script", ["iT", "Ti", "TTiiTiTT", "iTi|iT|i|T|i", "T|ii|TiT"])
+def test_a_truncate_takes_neither_an_offset_nor_the_commit(track, script):
+    happened, expected = [], []
+    for name, letters in enumerate(script.split("|")):
+        row = events.Changes([memory.rows((Op.INSERT, 1, "a", 0))], memory.transaction(str(name)))
+        happened += [row if x == "i" else events.Truncated(memory.TABLE, row.transactions) for x in letters]
+        expected += [*range(letters.count("i") - 1), "commit"] * ("i" in letters)
+    History(track, memory.TABLE).write(*happened)
+    messages = [json.loads(record["value"]) for record in streams.records(track, Style("maxwell"))]
+    assert ["commit" if m.get("commit") else m["xoffset"] for m in messages] == expected
 
 
 def test_bootstrap():

@@ -85,7 +85,8 @@ class Format:
             if "xid" in stretch.transactions.schema.names:
                 xids = _whole(stretch.transactions["xid"]).take(indexes).cast(_TEXT)
                 parts += [_XID.take(xids.is_valid().cast(pa.int8())), xids]
-            place, last = (strand.places[name].to_numpy()[start + rows] for name in ("place", "last"))
+            places = strand.row_places or strand.places
+            place, last = (places[name].to_numpy()[start + rows] for name in ("place", "last"))
             parts += [_PLACE.take(last + 1), _text(place, absent=last)]
         parts += [',"data":', objects(members, at)]
         if np.any(earlier != rows):

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zstandard
+from duckdb_extensions import import_extension
 
 from tailrace import buckets
 from tailrace.journal.plans import Plans
@@ -124,9 +125,8 @@ def test_duckdb_reads_them(history, root, options, reader):
         send_due(history.journal, spec_of(root, history.journal, **options))
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         if "avro" in reader:
-            import duckdb_extensions
-
-            duckdb_extensions.import_extension("avro", con=database)
+            import_extension("avro", con=database)
+            database.load_extension("avro")
         assert database.execute(reader, [f"{root}/main.db.a/*"]).fetchall() == [(0,), (1,), (2,)]
 
 

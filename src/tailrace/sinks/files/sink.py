@@ -80,6 +80,8 @@ class FilesWriter:
         self._archive.claim()
 
     def write(self, messages: Messages) -> None:
+        if messages.repeated:
+            return
         placed: dict[_File, list[Share]] = {}
         for share in self._kind.shares(messages):
             placed.setdefault(self._file_for(share, messages.at), []).append(share)
