@@ -40,6 +40,16 @@ class Events:
         """By image, its place in `LETTERS`."""
         return self.ops - int(Op.DELETE)
 
+    @property
+    def befores(self) -> Numbers:
+        """By image, that of its change's old row, or -1."""
+        rows = np.arange(len(self.ops))
+        return np.where(self.ops == int(Op.AFTER), rows - 1, np.where(self.ops == int(Op.DELETE), rows, -1))
+
+    @property
+    def afters(self) -> Numbers:
+        return np.where(self.ops > 0, np.arange(len(self.ops)), -1)
+
     def columns(self) -> dict[str, object]:
         """Those of `ranked` that do not depend on the format."""
         return {
