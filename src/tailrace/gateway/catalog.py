@@ -1,0 +1,132 @@
+"""The topics, and their lanes. A lane's place in its topic follows a stored order of tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tailrace.formats.encoder import Encoder
+from tailrace.formats.topics import prefix_of, topic_of
+from tailrace.gateway import limits
+from tailrace.gateway.asides import AsideLane
+from tailrace.gateway.cache import Cache
+from tailrace.gateway.index import Index
+from tailrace.gateway.lanes import Label, Lane, TableLane
+from tailrace.gateway.ledger import Ledger
+from tailrace.gateway.schemas import Schemas
+from tailrace.gateway.ticks import Ticks
+from tailrace.gateway.timed import Encoders, TimedLane
+from tailrace.journal import Journal
+from tailrace.journal.track import Track
+from tailrace.model.schema import TableId
+from tailrace.model.style import Style
+from tailrace.outlets.differential import Differential
+
+
+@dataclass(frozen=True, slots=True)
+class _Arrivals:
+    """A track's own lanes come just before the first of its tables."""
+
+    tables: dict[str, list[TableId]]  # by track
+
+
+class Catalog:
+    """One thread calls `reach` and `tick`. Any may look, and finds that nothing ever shrinks."""
+
+    def __init__(self, journal: Journal, style: Style) -> None:
+        self.journal, self.style = journal, style
+        self.topics: dict[str, list[Lane]] = {}
+        self.indexes: dict[str, Index] = {}
+        self.schemas = Schemas(journal.store)
+        self._cache = Cache(limits.CACHE_BYTES)
+        self._order, self._read = Ledger(journal.store, "order", _Arrivals), 0
+        self._placed: dict[str, set[TableId]] = {}
+        self._unplaced: set[tuple[str, TableId]] = set()
+        self._ticks = Ticks(journal.store, self._cache) if style.family == "differential" else None
+        self._timed = Encoders(lambda: Differential(journal, style, self.schemas))
+        self._encoder = None if self._ticks else Encoder(style, self.schemas)
+
+    def lane(self, topic: str, partition: int) -> Lane | None:
+        lanes = self.topics.get(topic, ())
+        return lanes[partition] if 0 <= partition < len(lanes) else None
+
+    def head(self, track: str) -> int:
+        return self.indexes[track].state.sequence if track in self.indexes else 0
+
+    def reach(self, heads: dict[str, int]) -> None:
+        for track, head in heads.items():
+            self.advance(track, head)
+        self.place()
+
+    def advance(self, track: str, head: int) -> None:
+        if head > self.head(track):
+            self._index(track).advance(head, lambda table: self._unplaced.add((track, table)))
+
+    def place(self) -> None:
+        """Give the new tables their lanes."""
+        while self._unplaced:
+            for arrivals in self._order.after(self._read):
+                for track, tables in arrivals.tables.items():
+                    self._add(self._index(track), tables)
+                self._read += 1
+            self._unplaced = {name for name in self._unplaced if name[1] not in self._placed.get(name[0], ())}
+            new: dict[str, list[TableId]] = {}
+            for track, table in sorted(self._unplaced):
+                new.setdefault(track, []).append(table)
+            if new:
+                self._order.create(self._read + 1, _Arrivals(new))
+
+    def tick(self, catch_up: bool = False) -> int:
+        """The last tick, if the format has them."""
+        if self._ticks is None:
+            return 0
+        if catch_up:
+            self._ticks.catch_up(self.reach)
+        self._ticks.advance({track: self.head(track) for track in self.indexes}, self.reach)
+        return self._ticks.last
+
+    def subjects(self, topic: str) -> dict[str, str]:
+        """By subject, the Avro schema that is current. Where tables share one, the most altered table's."""
+        found: dict[str, tuple[int, str]] = {}
+        for lane in list(self.topics.get(topic, ())) if self.style.avro else ():
+            if isinstance(lane, TimedLane):
+                members = [(index.track.name, table) for index, table in list(lane.members)]
+                return self._timed.make().subjects(topic, members)
+            track, table = lane.label.track, lane.label.table
+            if self._encoder and table and (state := self.indexes[track].state.tables.get(table)):
+                source, schema = track.partition("/")[0], self.journal.schema(state.delivered or state.schema)
+                its = self._encoder.subjects(source, self.journal.kind(source), table, schema)
+                rank = schema.last_id if state.status != "gone" else -1
+                found |= {s: (rank, text) for s, text in its.items() if s not in found or rank > found[s][0]}
+        return {subject: text for subject, (_, text) in found.items()}
+
+    def _index(self, track: str) -> Index:
+        if track not in self.indexes:
+            self.indexes[track] = Index(Track(self.journal, track), self._cache)
+        return self.indexes[track]
+
+    def _add(self, index: Index, tables: list[TableId]) -> None:
+        track, style = index.track.name, self.style
+        source = track.partition("/")[0]
+        if track not in self._placed and self._encoder and style.family == "debezium":
+            prefix = prefix_of(style, source)
+            labels = [Label(prefix, "schemas", track)] * style.schema_topic
+            for label in (
+                labels + [Label(f"{prefix}.transaction", "transactions", track)] * style.transaction_topic
+            ):
+                self._append(AsideLane(label, index, self._encoder, self._cache))
+        self._placed.setdefault(track, set()).update(tables)
+        for table in tables:
+            topic = topic_of(style, source, table).name
+            if self._encoder:
+                self._append(TableLane(topic, index, table, self._encoder, self._cache))
+            elif self._ticks:
+                (lane,) = self.topics.get(topic) or [TimedLane(topic, self._ticks, self._timed, self._cache)]
+                assert isinstance(lane, TimedLane)
+                lane.members.append((index, table))
+                self.topics[topic] = [lane]
+
+    def _append(self, lane: Lane) -> None:
+        if lane.label.topic in self.topics:
+            self.topics[lane.label.topic].append(lane)
+        else:  # never seen empty
+            self.topics[lane.label.topic] = [lane]

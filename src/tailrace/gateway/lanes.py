@@ -1,0 +1,137 @@
+"""A lane is a Kafka partition, for that word means something else here. Most are one table of one track."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, Protocol
+
+from tailrace.formats.encoder import Encoder
+from tailrace.gateway.batches import Run
+from tailrace.gateway.cache import Cache
+from tailrace.gateway.index import Index, Segment
+from tailrace.journal.records import NUMBERS_PER_IMAGE, Piece
+from tailrace.journal.stretches import ALL, NONE, within
+from tailrace.model.schema import TableId
+from tailrace.model.stream import Refused, Strand, Stretch
+
+_RUN_BYTES = 1 << 20  # of images. Their messages may be thirty times that
+_RUN_IMAGES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """What a lane's offsets count. Commits are stored by it, so they never pass for another lane's."""
+
+    topic: str
+    kind: Literal["changes", "schemas", "transactions", "times"]
+    track: str = ""
+    table: TableId | None = None
+
+
+# By track and table, the offsets that one fetch asks for, so that what lies together is read together.
+Company = Mapping[tuple[str, TableId | None], int]
+
+
+class Lane(Protocol):
+    @property
+    def label(self) -> Label: ...
+
+    @property
+    def end(self) -> int:
+        """The offset after the last. It does no I/O."""
+
+    def runs(self, offset: int, end: int, company: Company) -> Iterator[Run]:
+        """From the one that has `offset` until one stops at an earlier `end`, or with a refusal."""
+
+    def seek(self, time: int) -> tuple[int, int] | None:
+        """The first offset that was written at or after a time, and its own time."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    stretch: Stretch
+    strands: dict[tuple[TableId, int], Strand]
+
+    @property
+    def weight(self) -> int:
+        sizes = (5000 + s.images.get_total_buffer_size() + 24 * len(s.images) for s in self.strands.values())
+        return sum(sizes) + int(self.stretch.transactions.get_total_buffer_size())
+
+
+class TableLane:
+    """A record's offset is its number."""
+
+    __slots__ = ("_cache", "_encoder", "_index", "_table", "label")
+
+    def __init__(self, topic: str, index: Index, table: TableId, encoder: Encoder, cache: Cache) -> None:
+        self.label = Label(topic, "changes", index.track.name, table)
+        self._index, self._table, self._encoder, self._cache = index, table, encoder, cache
+
+    @property
+    def end(self) -> int:
+        return self._index.end(self._table)
+
+    def seek(self, time: int) -> tuple[int, int] | None:
+        index = self._index
+        offset = index.number_after(self._table, index.segment_at(time) - 1)
+        return (
+            (offset, index.segment(index.segment_of(self._table, offset)).time) if offset < self.end else None
+        )
+
+    def runs(self, offset: int, end: int, company: Company) -> Iterator[Run]:
+        at = offset
+        while at < end:
+            segment = self._index.segment(self._index.segment_of(self._table, at))
+            pieces = segment.pieces[self._table]
+            group, piece = pieces[bisect_right(pieces, at, key=lambda each: each[1].end)]
+            assert piece.number is not None
+            images = max(2, min(_RUN_IMAGES, _RUN_BYTES * piece.rows // max(1, piece.size)))
+            step = NUMBERS_PER_IMAGE * images
+            start = at - (at - piece.number) % step
+            at = min(start + step, piece.end)
+            run = self._run(segment, group, piece, range(start, at), company)
+            if run.refusal and offset > run.stop:  # the consumer itself chose to pass it
+                run = self._run(segment, group, piece, range(max(start, offset), at), company)
+            yield run
+            if run.refusal:
+                return
+
+    def _run(self, segment: Segment, group: int, piece: Piece, numbers: range, company: Company) -> Run:
+        def make() -> Run:
+            return self._encoded(*self._load(segment, group, piece, company), numbers, segment.time)
+
+        return self._cache.get((self, numbers), make)
+
+    def _load(self, segment: Segment, group: int, piece: Piece, company: Company) -> tuple[Stretch, Strand]:
+        assert piece.number is not None
+        key, name = ("group", self._index, segment.sequence, group), (self._table, piece.number)
+        load = partial(self._read, segment, group, company)
+        loaded = self._cache.get(key, load)
+        if name not in loaded.strands:
+            self._cache.put(key, loaded := load())
+        return loaded.stretch, loaded.strands[name]
+
+    def _read(self, segment: Segment, group: int, company: Company) -> _Loaded:
+        track, pieces = self.label.track, segment.stretches.groups[group].pieces
+        wanted = {p.table for p in pieces if company.get((track, p.table), p.end) < p.end} | {self._table}
+        stretch = segment.stretches.load(group, lambda table: ALL if table in wanted else NONE)
+        return _Loaded(stretch, {(s.table, s.number): s for s in stretch.strands if len(s.images)})
+
+    def _encoded(self, stretch: Stretch, whole: Strand, numbers: range, time: int) -> Run:
+        strand = within(whole, numbers)
+        if strand is None:  # at most the first half of an update
+            return Run(numbers.start, time)
+        try:
+            records = self._encoder.encode(replace(stretch, strands=[strand]), others=False).records
+        except Refused as refusal:
+            if not strand.number < refusal.number < numbers.stop:
+                return Run(strand.number, time, refusal=refusal)
+            before = self._encoded(stretch, whole, range(numbers.start, refusal.number), time)
+            return replace(before, refusal=before.refusal or refusal)
+        if records["number"].null_count:
+            records = records.filter(records["number"].is_valid())
+        stop = strand.number + NUMBERS_PER_IMAGE * len(strand.images)
+        return Run.of(records, records["number"].to_numpy(), stop, time)

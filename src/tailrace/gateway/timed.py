@@ -1,0 +1,136 @@
+"""A differential topic. An offset is a tick's number, then a message's place among that tick's.
+
+A topic has messages at each tick in which one of its tables changed, and at the last. The progress it had
+at other ticks is as if compacted away, for the next statement covers the same times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.gateway.batches import Run
+from tailrace.gateway.cache import Cache
+from tailrace.gateway.index import Index
+from tailrace.gateway.lanes import Company, Label
+from tailrace.gateway.ticks import Ticks
+from tailrace.model.schema import TableId
+from tailrace.model.stream import Refused
+from tailrace.outlets.differential import Differential, Span
+
+_PLACE_BITS = 20
+_PLACES = (1 << _PLACE_BITS) - 1
+
+
+class Encoders:
+    """A `Differential` is for one thread at a time, and remembers what the next span needs."""
+
+    def __init__(self, make: Callable[[], Differential]) -> None:
+        self.make, self._free = make, list[Differential]()
+
+    def records(self, topic: str, members: list[tuple[str, TableId]], span: Span) -> Iterator[pa.Table]:
+        encoder = None
+        with suppress(IndexError):
+            encoder = self._free.pop()
+        encoder = encoder or self.make()
+        for messages in encoder.messages(topic, members, span):
+            yield from (messages.records.slice(row, 1) for row in range(len(messages.records)))
+        self._free.append(encoder)
+
+
+@dataclass(slots=True)
+class _Cursor:
+    """How far one tick's messages have been made. A first tick may hold more than the cache can."""
+
+    records: Iterator[pa.Table]
+    ahead: pa.Table | None  # None at the end
+    offset: int  # of that one
+
+    @property
+    def weight(self) -> int:
+        return 500 if self.ahead is None else 32 << 20
+
+
+class TimedLane:
+    def __init__(self, topic: str, ticks: Ticks, encoders: Encoders, cache: Cache) -> None:
+        self.label, self._ticks, self._encoders, self._cache = Label(topic, "times"), ticks, encoders, cache
+        self.members: list[tuple[Index, TableId]] = []
+
+    @property
+    def end(self) -> int:
+        return (self._ticks.last + 1) << _PLACE_BITS
+
+    def seek(self, time: int) -> tuple[int, int] | None:
+        last = self._ticks.last
+        if self._ticks[last].time < time:
+            return None
+        tick = self._next(self._ticks.first(lambda tick: tick.time >= time, 1, last), last)
+        return tick << _PLACE_BITS, self._ticks[tick].time
+
+    def runs(self, offset: int, end: int, company: Company) -> Iterator[Run]:
+        tick = -1
+        while offset < end:
+            if tick != offset >> _PLACE_BITS:
+                tick = self._next(max(1, offset >> _PLACE_BITS), (end >> _PLACE_BITS) - 1)
+            offset = max(offset, tick << _PLACE_BITS)
+            run = self._cache.get((self, offset), partial(self._run, tick, offset))
+            yield run
+            if run.refusal:
+                return
+            offset = run.stop
+
+    def _next(self, first: int, last: int) -> int:
+        """The first tick in a range that has messages."""
+        if first == last:
+            return last
+        cut, changes = self._ticks[first - 1].cut, dict[str, int]()
+        for index, table in list(self.members):
+            name = index.track.name
+            if (found := index.next_change(table, cut.get(name, 0))) is not None:
+                changes[name] = min(found, changes.get(name, found))
+        return self._ticks.first(lambda t: any(t.cut.get(n, 0) >= s for n, s in changes.items()), first, last)
+
+    def _lower(self, tick: int) -> int:
+        """The time after the last earlier tick at which a table changed."""
+        cut, changes = self._ticks[tick - 1].cut, dict[str, int]()
+        for index, table in list(self.members):
+            name = index.track.name
+            if found := index.last_change(table, cut.get(name, 0)):
+                changes[name] = max(found, changes.get(name, 0))
+        if not changes:
+            return 0
+        last = self._ticks.first(lambda t: all(t.cut.get(n, 0) >= s for n, s in changes.items()), 1, tick - 1)
+        return self._ticks[last].time + 1
+
+    def _run(self, tick: int, offset: int) -> Run:
+        time, stop, key = self._ticks[tick].time, (tick + 1) << _PLACE_BITS, (self, "cursor", tick)
+        if offset == stop - 1:  # where the marker is
+            return Run(stop, time)
+        cursor: _Cursor | None = self._cache.take(key)  # so that no other thread moves it
+        try:
+            if cursor is None or cursor.offset > offset:
+                cursor = self._open(tick)
+            record = None
+            while cursor.ahead is not None and cursor.offset <= offset:
+                if cursor.offset & _PLACES == _PLACES - 1:
+                    raise Refused(f"one time has more than {_PLACES - 1:,} messages")
+                record = cursor.ahead if cursor.offset == offset else None
+                cursor.ahead, cursor.offset = next(cursor.records, None), cursor.offset + 1
+        except Refused as refusal:
+            return Run(offset, time, refusal=refusal)
+        self._cache.put(key, cursor)
+        if record is None:
+            return Run(stop, time)
+        return Run.of(record, np.array([offset]), stop if cursor.ahead is None else offset + 1, time)
+
+    def _open(self, tick: int) -> _Cursor:
+        before, now = self._ticks[tick - 1], self._ticks[tick]
+        members = [(index.track.name, table) for index, table in list(self.members)]
+        span = Span(self._lower(tick), now.time, before.cut, now.cut)
+        records = self._encoders.records(self.label.topic, members, span)
+        return _Cursor(records, next(records), tick << _PLACE_BITS)
