@@ -8,6 +8,7 @@ import pytest
 from tailrace.capture.scribe import Scribe
 from tailrace.journal import fill, history
 from tailrace.journal.requests import inbox
+from tailrace.journal.track import Track
 from tailrace.model.changes import Op, as_rows
 from tailrace.model.events import Altered, Found
 from tailrace.model.schema import Column, Schema
@@ -55,8 +56,9 @@ def test_an_old_row_is_found_without_reading_the_pieces_since(track, monkeypatch
     first, second = track.delivered(2, 3)[TABLE]
     assert completed(track, [first]) == [(0, "a", 0)]
     searched = []
-    monkeypatch.setattr(fill, "_keys", lambda *at, real=fill._keys: searched.append(at) or real(*at))
-    assert (completed(track, [second]), len(searched)) == ([(1, "a", 1)], 1)
+    monkeypatch.setattr(Track, "images", lambda *at, real=Track.images: searched.append(at[1]) or real(*at))
+    assert completed(track, [second]) == [(1, "a", 1)]
+    assert len(set(searched)) < 20  # its own, and those that the index did not have yet
 
 
 def test_a_column_added_since_the_rows_last_image_is_null(track):

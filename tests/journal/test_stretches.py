@@ -5,11 +5,12 @@ import pyarrow as pa
 import pytest
 
 from tailrace.capture.scribe import Scribe
+from tailrace.journal import fill
 from tailrace.journal.stretches import ALL, NONE, Stretches
 from tailrace.model import events
 from tailrace.model.changes import Op
 from tailrace.model.schema import TableId
-from tests.memory import SCHEMA, TABLE, batch, changes, step, transaction
+from tests.memory import ABSENT, SCHEMA, TABLE, batch, changes, step, transaction
 from tests.streams import stretches
 
 OTHER = TableId("db", "other")
@@ -111,3 +112,15 @@ def test_a_window_never_cuts_an_update_and_two_windows_make_the_whole(track):
     for cut in range(10):
         assert ops(range(cut)) + ops(range(cut, 100)) == [image[0] for image in images]
         assert ops(range(cut))[-1:] != [Op.BEFORE]
+
+
+def test_a_reader_that_is_behind_searches_the_history_once_for_many_segments(track, monkeypatch):
+    scribe, searches = begun(track), []
+    scribe.write(step(changes(*((Op.INSERT, key, "a", key) for key in range(5)))))
+    for key in range(5):
+        scribe.write(step(changes((Op.DELETE, key, ABSENT, ABSENT))))
+    monkeypatch.setattr(
+        fill, "fill", lambda *given, real=fill.fill, **more: searches.append(1) or real(*given, **more)
+    )
+    deleted = [each.strands[0].images["3"].to_pylist() for each in stretches(track)[-5:]]
+    assert (deleted, len(searches)) == ([[key] for key in range(5)], 1)

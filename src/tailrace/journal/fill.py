@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import groupby
 from typing import Protocol, TypeVar
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailrace.journal.history import History, by_place, hashes
+from tailrace.journal.history import History, by_place, hashes, keys_of
 from tailrace.journal.records import Piece
 from tailrace.journal.requests import Request, inbox
 from tailrace.journal.track import Track
@@ -96,12 +95,9 @@ def fill(
             searches.append(_Search(schema, column, rows, lineage.keys.take(rows)))
             searches[-1].follow(lineage, np.arange(len(rows)), rows)
     if isinstance(earlier, Piece):
-        earlier = _history(track, earlier, lambda: _open_keys(lineage, searches))
-    for piece in earlier:
-        still_open = [search for search in searches if len(search.rows)]
-        if not still_open or piece.truncate:
-            break
-        _search_piece(track, piece, still_open)
+        _search_history(track, earlier, searches)
+    else:
+        _search_pieces(track, earlier, searches)
     unknown = np.zeros(len(changes), np.bool_)
     for search in searches:
         unknown[search.rows] = True
@@ -162,7 +158,7 @@ class _Search:
         has_value = ~lineage.absent(self.column)[origins]
         values = lineage.values(self.schema, self.column, origins[has_value])
         self.found.append((self.rows[cells[has_value]], values))
-        others = np.setdiff1d(np.arange(len(self.rows)), cells, assume_unique=True)
+        others = np.delete(np.arange(len(self.rows)), cells)
         self.rows = np.concatenate([self.rows[others], self.rows[cells[~has_value]]])
         self.keys = pa.concat_arrays([self.keys.take(others), lineage.keys.take(origins[~has_value])])
 
@@ -173,22 +169,51 @@ class _Search:
         return pa.chunked_array([*values.chunks, *(found for _, found in self.found)]).take(picks)
 
 
-def _open_keys(lineage: _Lineage, searches: Sequence[_Search]) -> pa.Array:
-    return pc.unique(pa.concat_arrays([lineage.keys[:0], *(search.keys for search in searches)]))
+def _search_history(track: Track, first: Piece, searches: Sequence[_Search]) -> None:
+    assert first.number is not None
+    history, schema = History.of(track, first.table), track.journal.schema(first.schema)
+    places = history.before(first.number)
+    # Many searches end soon, and an index costs a reading of all the keys.
+    plain = places if not schema.key else range(0) if history.indexed(places) else places[-_BEFORE_INDEXING:]
+    _search_pieces(track, (history.pieces[place] for place in reversed(plain)), searches)
+    places = places[: len(places) - len(plain)]
+    if places and _still_open(searches):
+        # Most values are in their row's last image. Only the others are traced from piece to piece.
+        for its_schema, images, _ in history.last_images(places, schema, _open_keys(searches)):
+            _follow(_Lineage(its_schema, _alone(images)), _still_open(searches))
+        _search_pieces(track, _candidates(history, places, schema, searches), searches)
 
 
-def _search_piece(track: Track, piece: Piece, searches: Sequence[_Search]) -> None:
-    if not piece.rows:
-        return
-    wanted = pa.concat_arrays([search.keys for search in searches])
-    hits = pc.is_in(_keys(track, piece), wanted)
-    if not hits.true_count:
-        return
-    changes = track.images(piece)
-    # Complete images end the search, so only the rows hit are needed. Partial ones lead on to others.
-    lineage = _Lineage(
-        track.journal.schema(piece.schema), changes if piece.partial else _alone(changes, hits)
-    )
+def _candidates(
+    history: History, places: range, schema: Schema, searches: Sequence[_Search]
+) -> Iterator[Piece]:
+    """Newest first, the pieces that may hold a key that is still open."""
+    index, below = history.index(places, schema), places.stop
+    while _still_open(searches):
+        wanted = hashes(_open_keys(searches))
+        for below, cells in by_place(index.latest(wanted, below)[0]):  # noqa: B020
+            yield history.pieces[below]
+            # The search may go on under another key, or the piece had only a key with the same hash.
+            if history.pieces[below].partial == "new" or not _still_open(searches):
+                break
+            if np.isin(wanted[cells], hashes(_open_keys(searches))).any():
+                break
+        else:
+            return
+
+
+def _search_pieces(track: Track, pieces: Iterable[Piece], searches: Sequence[_Search]) -> None:
+    for piece in pieces:
+        if piece.truncate or not (searches := _still_open(searches)):
+            return
+        if piece.rows and (hits := pc.is_in(keys_of(track, piece), _open_keys(searches))).true_count:
+            changes = track.images(piece)
+            # Complete images end the search, so only the rows hit are needed. Partial ones lead on to others.
+            changes = changes if piece.partial else _alone(changes.filter(hits))
+            _follow(_Lineage(track.journal.schema(piece.schema), changes), searches)
+
+
+def _follow(lineage: _Lineage, searches: Sequence[_Search]) -> None:
     last_keys = lineage.keys.take(lineage.last)
     for search in searches:
         matches = pc.index_in(search.keys, last_keys)
@@ -196,35 +221,17 @@ def _search_piece(track: Track, piece: Piece, searches: Sequence[_Search]) -> No
         search.follow(lineage, cells, lineage.last[matches.drop_null().to_numpy()])
 
 
-def _alone(changes: pa.Table, hits: pa.Array) -> pa.Table:
-    """The rows hit, as images that have no BEFORE beside them."""
-    rows = changes.filter(hits)
+def _still_open(searches: Sequence[_Search]) -> list[_Search]:
+    return [search for search in searches if len(search.rows)]
+
+
+def _open_keys(searches: Sequence[_Search]) -> pa.Array:
+    return pc.unique(pa.concat_arrays([search.keys for search in searches]))
+
+
+def _alone(rows: pa.Table) -> pa.Table:
+    """As images that have no BEFORE beside them."""
     return rows.set_column(0, "op", pa.repeat(pa.scalar(Op.READ.value, pa.int8()), len(rows)))
-
-
-@lru_cache(maxsize=512)
-def _keys(track: Track, piece: Piece) -> pa.Array:
-    identity = track.journal.schema(piece.schema).identity
-    return values_of(track.images(piece, [column.field for column in identity]), identity)
-
-
-def _history(track: Track, first: Piece, open_keys: Callable[[], pa.Array]) -> Iterator[Piece]:
-    """The pieces before `first`, newest first, less those that surely hold none of the keys still open."""
-    assert first.number is not None
-    history, schema = History.of(track, first.table), track.journal.schema(first.schema)
-    places = history.before(first.number)
-    # Most searches end soon, and an index costs a reading of all the keys.
-    plain = places if not schema.key else range(0) if history.indexed(places) else places[-_BEFORE_INDEXING:]
-    yield from (history.pieces[place] for place in reversed(plain))
-    below = places.stop - len(plain)
-    while below > places.start and len(wanted := hashes(open_keys())):
-        for below, cells in by_place(history.index(places, schema).latest(wanted, below)[0]):  # noqa: B020
-            yield history.pieces[below]
-            # The search may go on under another key, or the piece had only a key with the same hash.
-            if history.pieces[below].partial == "new" or np.isin(wanted[cells], hashes(open_keys())).any():
-                break
-        else:
-            return
 
 
 def _ask_for_repair(track: Track, table: TableId) -> None:

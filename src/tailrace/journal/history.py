@@ -13,6 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.journal.records import Piece
@@ -42,6 +43,12 @@ def row_digests(images: pa.Table, schema: Schema) -> Hashes:
     return np.where(images["absent"].is_valid().to_numpy(), np.uint64(0), found)
 
 
+@lru_cache(maxsize=512)
+def keys_of(track: Track, piece: Piece) -> pa.Array:
+    identity = track.journal.schema(piece.schema).identity
+    return values_of(track.images(piece, [column.field for column in identity]), identity)
+
+
 class History:
     """A table's delivered pieces, kept up to date so that each footer is read once."""
 
@@ -60,15 +67,10 @@ class History:
 
     def before(self, number: int) -> range:
         """The places of the pieces that make up the table's content just before a change."""
-        with self._lock:
-            if not self.pieces or self.pieces[-1].end < number:
-                head = self.track.head(self._through)
-                for piece in self.track.delivered(self._through, head, {self._table}).get(self._table, ()):
-                    self._truncates += [len(self.pieces)] * piece.truncate
-                    self.pieces += [piece] * bool(piece.rows)
-                self._through = head
-            stop = bisect_left(self.pieces, number, key=lambda piece: piece.number or 0)
-            return range(self._truncates[max(0, bisect_left(self._truncates, stop) - 1)], stop)
+        if not self.pieces or self.pieces[-1].end < number:
+            self._refresh()
+        stop = bisect_left(self.pieces, number, key=lambda piece: piece.number or 0)
+        return range(self._truncates[max(0, bisect_left(self._truncates, stop) - 1)], stop)
 
     def indexed(self, places: range) -> bool:
         return any(index.start == places.start for index in list(self._indexes.values()))
@@ -81,6 +83,44 @@ class History:
                 index = self._indexes[rows] = Index(self, places.start, schema, rows)
             index.extend(places.stop)
             return index
+
+    def last_images(
+        self, places: range, schema: Schema, keys: pa.Array, rows: bool = False
+    ) -> Iterator[tuple[Schema, pa.Table, Indexes]]:
+        """The last image of each of `keys` that has one, as logged: by schema, with the keys' positions."""
+        found: dict[str, list[tuple[pa.Table, Indexes]]] = {}
+
+        def visit(piece: Piece, cells: Indexes) -> Indexes:
+            which = pc.index_in(keys_of(self.track, piece), keys.take(cells))
+            hits, last = pc.indices_nonzero(which.is_valid()).to_numpy(), np.full(len(cells), -1)
+            np.maximum.at(last, which.drop_null().to_numpy(), hits.astype(np.int64))
+            if len(hits):
+                images = self.track.images(piece).take(last[last >= 0])
+                found.setdefault(piece.schema, []).append((images, cells[last >= 0]))
+            return cells[last < 0]
+
+        self.index(places, schema, rows).walk(hashes(keys), places.stop, visit)
+        for schema_id, parts in found.items():
+            images, cells = zip(*parts, strict=True)
+            yield (
+                self.track.journal.schema(schema_id),
+                pa.concat_tables(images).combine_chunks(),
+                np.concatenate(cells),
+            )
+
+    def following(self, piece: Piece) -> Iterator[Piece]:
+        """The piece, and those that have been delivered after it."""
+        assert piece.number is not None
+        self._refresh()
+        return (self.pieces[place] for place in range(self.before(piece.number).stop, len(self.pieces)))
+
+    def _refresh(self) -> None:
+        with self._lock:
+            head = self.track.head(self._through)
+            for piece in self.track.delivered(self._through, head, {self._table}).get(self._table, ()):
+                self._truncates += [len(self.pieces)] * piece.truncate
+                self.pieces += [piece] * bool(piece.rows)
+            self._through = head
 
 
 class Index:

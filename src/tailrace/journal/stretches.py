@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.journal import fill
+from tailrace.journal.ahead import completed
 from tailrace.journal.records import NUMBERS_PER_IMAGE, Footer, Group, Piece
 from tailrace.journal.track import Track
 from tailrace.model.changes import Op
@@ -66,7 +66,7 @@ class Stretches:
         track, group = self._track, self.groups[index]
         wanted = [_overlaps(piece, window(piece.table)) for piece in group.pieces]
         images = [
-            next(fill.complete(track, [piece], old=True))[1] if want else track.images(piece, _META)
+            completed(track, piece) if want else track.images(piece, _META)
             for piece, want in zip(group.pieces, wanted, strict=True)
         ]
         at = int(np.searchsorted(self._filled, index))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ from tailrace.journal import fill
 from tailrace.journal.history import History, Indexes, hashes, row_digests
 from tailrace.journal.records import Piece, since_truncate
 from tailrace.journal.track import Track
-from tailrace.model.changes import batch_schema, conform
+from tailrace.model.changes import Op, batch_schema, conform
 from tailrace.model.fold import last_per_key, net_counts, number_distinct, values_of
 from tailrace.model.schema import Schema
 
@@ -48,9 +47,8 @@ class Step:
         changes = pa.concat_tables(conform(images, schema) for _, images in found)
         if first.distinct:
             return changes, np.full(len(changes), self.sign)
-        assert first.number is not None
         history = History.of(self.track, first.table)
-        rows, diffs = (_keyed if schema.key else _keyless)(history, first.number, changes, schema)
+        rows, diffs = (_keyed if schema.key else _keyless)(history, first, changes, schema)
         return rows, self.sign * diffs
 
 
@@ -62,51 +60,55 @@ def steps(
         yield Step(track, part, schema or track.journal.schema(pieces[-1].schema), sign)
 
 
-def _keyed(history: History, number: int, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
+def _keyed(history: History, first: Piece, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
     last = last_per_key(changes, schema)
-    old, new = _last_sent(history, number, changes, schema), last.filter(pc.greater(last["op"], 0))
+    old, new = _last_sent(history, first, changes, schema), last.filter(pc.greater(last["op"], 0))
     return pa.concat_tables([old, new]), np.repeat([-1, 1], [len(old), len(new)])
 
 
-def _last_sent(history: History, number: int, changes: pa.Table, schema: Schema) -> pa.Table:
-    """The rows that the keys of `changes` had before the change `number`."""
-    places, keys = history.before(number), values_of(changes, schema.key_columns)
+def _last_sent(history: History, first: Piece, changes: pa.Table, schema: Schema) -> pa.Table:
+    """The rows that the keys of `changes` had before the piece `first`, in the order of those keys."""
+    places, keys = history.before(first.number or 0), values_of(changes, schema.key_columns)
     _, firsts = np.unique(number_distinct(keys)[0], return_index=True)
     logged, keys = changes.take(firsts), keys.take(firsts)
-    wanted, index = hashes(keys), history.index(places, schema, rows=True)
     # Usually the log's old row is the one that was sent, which saves reading that.
     digests = row_digests(logged, schema)
-    same = (digests != 0) & (digests == index.latest(wanted, places.stop)[1])
+    same = (digests != 0) & (
+        digests == history.index(places, schema, True).latest(hashes(keys), places.stop)[1]
+    )
     rest = np.flatnonzero(~same)
     found, order = [logged.filter(same)], [np.flatnonzero(same)]
-
-    def visit(piece: Piece, cells: Indexes) -> Indexes:
-        images, sought = _complete(history.track, piece, schema), keys.take(rest[cells])
-        images = images.filter(pc.is_in(values_of(images, schema.key_columns), sought))
-        images = last_per_key(images, schema) if len(images) else images
-        which = (
-            pc.index_in(values_of(images, schema.key_columns), sought).to_numpy()
-            if len(images)
-            else cells[:0]
-        )
+    for _, images, cells in history.last_images(places, schema, keys.take(rest), True):
         there = images["op"].to_numpy() > 0
-        found.append(images.filter(there))
-        order.append(rest[cells[which[there]]])
-        return np.delete(cells, which)
-
-    index.walk(wanted[rest], places.stop, visit)
+        rows = conform(images.filter(there), schema)
+        if rows["absent"].null_count < len(rows):
+            rows, _ = fill.fill(history.track, schema, _keys_alone(rows, schema), first, old=True)
+        found.append(rows)
+        order.append(rest[cells[there]])
     return pa.concat_tables(found).take(np.argsort(np.concatenate(order)))
 
 
-def _keyless(history: History, number: int, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
+def _keys_alone(images: pa.Table, schema: Schema) -> pa.Table:
+    """As deletes whose other values are absent."""
+    mask = sum(1 << place for place, column in enumerate(schema.columns) if column.id not in schema.key)
+    absent = pa.repeat(mask.to_bytes(len(schema.columns) // 8 + 1, "little"), len(images))
+    deletes = pa.repeat(pa.scalar(Op.DELETE.value, pa.int8()), len(images))
+    return images.set_column(0, "op", deletes).set_column(3, "absent", absent)
+
+
+def _keyless(history: History, first: Piece, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
     """A row has as many copies as its images add up to, but never fewer than none."""
     rows, counts = net_counts(changes, schema)
     if not len(rows):
         return batch_schema(schema).empty_table(), counts
-    places, values, had = history.before(number), values_of(rows, schema.live), np.zeros_like(counts)
+    places, values, had = (
+        history.before(first.number or 0),
+        values_of(rows, schema.live),
+        np.zeros_like(counts),
+    )
 
     def visit(piece: Piece, cells: Indexes) -> Indexes:
-        images = _complete(history.track, piece, schema)
+        images = conform(next(fill.complete(history.track, [piece], old=True))[1], schema)
         which = pc.index_in(values_of(images, schema.live), values.take(cells)).fill_null(-1).to_numpy()
         np.add.at(had, cells[which[which >= 0]], np.sign(images["op"].to_numpy())[which >= 0])
         return cells
@@ -114,8 +116,3 @@ def _keyless(history: History, number: int, changes: pa.Table, schema: Schema) -
     history.index(places, schema).walk(hashes(values), places.stop, visit)
     diffs = np.maximum(had + counts, 0) - np.maximum(had, 0)
     return rows.filter(diffs != 0), diffs[diffs != 0]
-
-
-@lru_cache(maxsize=2)
-def _complete(track: Track, piece: Piece, schema: Schema) -> pa.Table:
-    return conform(next(fill.complete(track, [piece], old=not schema.key))[1], schema)
