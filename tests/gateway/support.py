@@ -1,18 +1,30 @@
 """A gateway in a thread, a journal to feed it, and clients."""
 
+import io
 import json
 import socket
+import ssl
 import struct
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from base64 import b64encode
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from http.client import HTTPConnection, HTTPSConnection
 
+import fastavro
 from confluent_kafka import Consumer
 from kafka.protocol.api_header import ResponseClassRegistry
-from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
+from kafka.protocol.consumer import (
+    FetchRequest,
+    JoinGroupRequest,
+    ListOffsetsRequest,
+    OffsetCommitRequest,
+    OffsetFetchRequest,
+)
 from kafka.protocol.metadata import MetadataRequest
+from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from kafka.record import MemoryRecords
 
 from tailrace import gateway
@@ -107,6 +119,18 @@ class Gateway:
     def client(self):
         return Client(self.port)
 
+    def get(self, path, login=None, method="GET", authority=None):
+        """From the registry: the status and the JSON."""
+        if authority:
+            http = HTTPSConnection(HOST, self.port, context=ssl.create_default_context(cafile=authority))
+        else:
+            http = HTTPConnection(HOST, self.port)
+        with closing(http):
+            headers = {"Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else {}
+            http.request(method, path, headers=headers)
+            answer = http.getresponse()
+            return answer.status, json.loads(answer.read())
+
 
 def take(consumer, count):
     messages, deadline = [], time.monotonic() + 60
@@ -174,6 +198,21 @@ class Client:
             self.ask(fetch_request([(topic, [(partition, offset, most)])], wait)).responses[0].partitions[0]
         )
 
+    def commit_request(self, group, offset, note="", member=None, topic=TOPIC):
+        generation, name = (member.generation_id, member.member_id) if member else (-1, "")
+        return OffsetCommitRequest[5](group, generation, name, [(topic, [(0, offset, note)])])
+
+    def commit(self, *arguments, **options):
+        return self.ask(self.commit_request(*arguments, **options)).topics[0].partitions[0].error_code
+
+    def committed(self, group, topic=TOPIC):
+        found = self.ask(OffsetFetchRequest[3](group, [(topic, [0])])).topics[0].partitions[0]
+        return found.error_code, found.committed_offset
+
+    def log_in(self, user, password):
+        self.ask(SaslHandshakeRequest[1]("PLAIN"))
+        return self.ask(SaslAuthenticateRequest[1](f"\0{user}\0{password}".encode())).error_code
+
     def read(self, topic=TOPIC, partition=0, offset=0, most=1 << 20):
         """The records from an offset to the present end."""
         end, found = self.offset(-1, topic, partition).offset, []
@@ -190,8 +229,21 @@ def fetch_request(topics, wait=0, most=50 << 20, least=1):
     return FetchRequest[4](max_wait_ms=wait, min_bytes=least, max_bytes=most, topics=topics)
 
 
+def join_request(group, member="", session=60_000, patience=60_000, instance=None, protocols=None):
+    protocols = [("range", bytes(6))] if protocols is None else protocols
+    if instance:
+        return JoinGroupRequest[5](group, session, patience, member, instance, "consumer", protocols)
+    return JoinGroupRequest[3](group, session, patience, member, "consumer", protocols)
+
+
 def batches(answer):
     records = MemoryRecords(answer.records)
     while (each := records.next_batch()) is not None:
         assert each.validate_crc()
         yield each
+
+
+def decoded(gateway, data):
+    """Avro, with the schema that the gateway's registry gives."""
+    schema = gateway.get(f"/schemas/ids/{int.from_bytes(data[1:5])}")[1]["schema"]
+    return fastavro.schemaless_reader(io.BytesIO(data[5:]), json.loads(schema))

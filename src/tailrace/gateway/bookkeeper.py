@@ -93,9 +93,7 @@ class Bookkeeper:
         kinds = {}
         with self._coordinator.attempt("*") as outcome:
             kinds = {c.group: "consumer" for c in await self._commits.all() if _may_see(caller, c.user)}
-            kinds |= {
-                name: g.kind for name, g in self._coordinator.groups.items() if _may_see(caller, g.user)
-            }
+            kinds |= {name: g.kind for name, g in self._coordinator.all().items() if _may_see(caller, g.user)}
         return ListGroupsResponse(error_code=outcome.code, groups=sorted(kinds.items()))
 
     async def describe_groups(self, request: Request, caller: Caller) -> Any:
@@ -106,7 +104,7 @@ class Bookkeeper:
                 stored = await self._look(name, caller)
             if outcome.code:
                 return described(error_code=outcome.code, group_id=name)
-            if (group := self._coordinator.groups.get(name)) is None:
+            if (group := self._coordinator.find(name)) is None:
                 kind, state = ("consumer", "Empty") if stored else ("", "Dead")
                 return described(group_id=name, group_state=state, protocol_type=kind)
             stable = group.phase == "Stable"
@@ -149,7 +147,7 @@ class Bookkeeper:
 
     async def _look(self, name: str, caller: Caller) -> Commits | None:
         check_name(name)
-        stored, group = await self._commits.read(name), self._coordinator.groups.get(name)
+        stored, group = await self._commits.read(name), self._coordinator.find(name)
         ours = self._commits.is_open_to(stored, caller.viewer.name) or caller.viewer.sees_all
         if not ours or (group and not _may_see(caller, group.user)):
             raise Denied(Code.GROUP_AUTHORIZATION_FAILED)

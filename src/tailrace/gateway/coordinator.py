@@ -32,7 +32,7 @@ class Outcome:
 class Coordinator:
     def __init__(self, commits: CommitStore, complaints: Complaints) -> None:
         self.commits, self._complaints = commits, complaints
-        self.groups: dict[str, Group] = {}  # those that have members
+        self._groups: dict[str, Group] = {}
         self._invited: dict[str, str] = {}  # the ids given to members that have yet to join, and their groups
 
     @contextmanager
@@ -46,13 +46,18 @@ class Coordinator:
             except Denied as denial:
                 outcome.code = denial.code
 
+    def all(self) -> dict[str, Group]:
+        """Those that have members."""
+        return {name: group for name, group in self._groups.items() if group.members}
+
+    def find(self, name: str) -> Group | None:
+        group = self._groups.get(name)
+        return group if group and group.members else None
+
     def live(self, name: str, caller: Caller) -> Group | None:
         """The caller's own group, if it has members."""
         check_name(name)
-        group = self.groups.get(name)
-        if group is None or not group.members:
-            return None
-        if group.user != caller.viewer.name:
+        if (group := self.find(name)) and group.user != caller.viewer.name:
             raise Denied(Code.GROUP_AUTHORIZATION_FAILED)
         return group
 
@@ -63,10 +68,10 @@ class Coordinator:
 
     def expire(self) -> None:
         now = time.monotonic()
-        for name, group in list(self.groups.items()):
+        for name, group in list(self._groups.items()):
             group.expire(now)
             if not group.members:
-                del self.groups[name]
+                del self._groups[name]
 
     async def join(self, request: Request, caller: Caller) -> Any:
         body = request.body
@@ -86,7 +91,7 @@ class Coordinator:
                     del self._invited[next(iter(self._invited))]
                 raise Denied(Code.MEMBER_ID_REQUIRED)
             self._make_room(group.members.get(name), member.size)
-            self.groups[body.group_id] = group
+            self._groups[body.group_id] = group
             joined = await group.join(member, body.protocol_type, new)
         if outcome.code:
             told = name if outcome.code == Code.MEMBER_ID_REQUIRED else body.member_id
@@ -144,7 +149,7 @@ class Coordinator:
         return LeaveGroupResponse(members=[(*each, leave(*each)) for each in names])
 
     def _make_room(self, replaced: Member | None, size: int) -> None:
-        others = [m for group in self.groups.values() for m in group.members.values() if m is not replaced]
+        others = [m for group in self._groups.values() for m in group.members.values() if m is not replaced]
         if len(others) >= limits.MEMBERS or size + sum(m.size for m in others) > limits.MEMBER_BYTES:
             raise Denied(Code.GROUP_MAX_SIZE_REACHED)
 
