@@ -39,6 +39,8 @@ class Progress:
     def _read(self, start: int, end: int) -> list[bytes | None]:
         """Another sink's open transaction hides all that follows it, so an earlier end is waited out."""
         settings, marks = self._settings, []
+        # Assigned a topic that it does not know, an idle client waits a second before it looks it up.
+        self._consumer.list_topics(settings.progress_topic, settings.timeout)
         self._consumer.assign([TopicPartition(settings.progress_topic, 0, start)])
         deadline = time.monotonic() + settings.timeout
         while time.monotonic() < deadline:

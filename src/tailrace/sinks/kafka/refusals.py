@@ -37,24 +37,38 @@ class _Charge:
     values: tuple[tuple[str, bytes | None], ...] = ()
 
 
-def too_large(topic: str, size: int, facts: Facts | Obstacle | None) -> Obstacle:
-    limit = f" of {facts.largest:,}" if isinstance(facts, Facts) and facts.largest else ""
-    return Obstacle(
-        f"a message of {size:,} bytes is too large for the topic {topic}",
-        f"Raise the topic's max.message.bytes{limit}.",
-    )
-
-
 def code_of(message: Message) -> int:
     error = message.error()
     return error.code() if error else 0
 
 
+def suspects_among(failed: Sequence[Message], topics: Mapping[str, Facts | Obstacle]) -> list[Message]:
+    """Those of the first partition that refused a batch for its content. The client does not tell which."""
+    refused = [each for each in failed if code_of(each) in (*TOO_LARGE, KafkaError.INVALID_RECORD)]
+    if not refused:
+        return []
+    topic, partition, code = refused[0].topic() or "", refused[0].partition(), code_of(refused[0])
+    found = [
+        each
+        for each in refused
+        if (each.topic(), each.partition(), code_of(each)) == (topic, partition, code)
+    ]
+    facts = topics.get(topic)
+    if code == KafkaError.INVALID_RECORD and isinstance(facts, Facts) and "compact" in (facts.policy or ""):
+        return [each for each in found if each.key() is None][:1] or found
+    return found
+
+
 def blame(
-    runs: Sequence[Run], failed: Sequence[Message], topics: Mapping[str, Facts | Obstacle]
+    runs: Sequence[Run],
+    failed: Sequence[Message],
+    culprit: Message | None,
+    topics: Mapping[str, Facts | Obstacle],
 ) -> Refused | None:
     """The earliest record that is known to be refused. `topics` are as they are after the failure."""
-    charges = list(dict.fromkeys(_charges(failed, topics)))
+    charges = list(_of_topics(failed, topics))
+    if culprit is not None:
+        charges.append(_against(culprit, topics.get(culprit.topic() or "")))
     for run in runs:
         found = [(row, each.obstacle) for each in charges if (row := _first(run.records, each)) >= 0]
         if found:
@@ -63,35 +77,31 @@ def blame(
     return None
 
 
-def _charges(failed: Sequence[Message], topics: Mapping[str, Facts | Obstacle]) -> Iterator[_Charge]:
+def _of_topics(failed: Sequence[Message], topics: Mapping[str, Facts | Obstacle]) -> Iterator[_Charge]:
     # With no right to write, a topic cannot join the transaction, and no message gets an error of its own.
     yield from (_Charge(name, facts) for name, facts in topics.items() if isinstance(facts, Obstacle))
-    batch_failed = sum(code_of(message) in TOO_LARGE for message in failed) > 1
-    seen = set()
-    for message in failed:
-        topic, code, key, value = message.topic() or "", code_of(message), message.key(), message.value()
-        if (place := (topic, message.partition(), code)) in seen:  # a partition's reports come in order
-            continue
-        seen.add(place)
-        itself = (("key", key), ("value", value))
+    for topic, code in {(message.topic() or "", code_of(message)) for message in failed}:
         if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             yield _Charge(topic, denied(topic))
         elif code == KafkaError.TOPIC_EXCEPTION:
             yield _Charge(topic, invalid(topic, "it is not one that clients may write"))
-        elif code in TOO_LARGE and not batch_failed:
-            yield _Charge(
-                topic, too_large(topic, len(key or b"") + len(value or b""), topics.get(topic)), itself
-            )
-        elif code == KafkaError.INVALID_RECORD:  # the rest of its batch has another code
-            facts = topics.get(topic)
-            policy = facts.policy if isinstance(facts, Facts) else None
-            if key is None and "compact" in (policy or "compact"):
-                cause = f"the topic {topic} takes no message without a key, as when it is compacted"
-                remedy = "Set its cleanup.policy to delete. A TRUNCATE, or a table with no key, needs that."
-                yield _Charge(topic, Obstacle(cause, remedy), itself[:1])
-            else:
-                cause = f"the broker finds a message invalid for the topic {topic}"
-                yield _Charge(topic, Obstacle(cause, "Its log says why."), itself)
+
+
+def _against(message: Message, found: Facts | Obstacle | None) -> _Charge:
+    topic, key, value = message.topic() or "", message.key(), message.value()
+    facts, itself = found if isinstance(found, Facts) else Facts(1), (("key", key), ("value", value))
+    if code_of(message) in TOO_LARGE:
+        cause = (
+            f"a message of {len(key or b'') + len(value or b''):,} bytes is too large for the topic {topic}"
+        )
+        limit = f" of {facts.largest:,}" if facts.largest else ""
+        return _Charge(topic, Obstacle(cause, f"Raise the topic's max.message.bytes{limit}."), itself)
+    if key is None and "compact" in (facts.policy or "compact"):
+        cause = f"the topic {topic} takes no message without a key, as when it is compacted"
+        remedy = "Set its cleanup.policy to delete. A TRUNCATE, or a table with no key, needs that."
+        return _Charge(topic, Obstacle(cause, remedy), itself[:1])  # in whichever partition
+    cause = f"the broker finds a message invalid for the topic {topic}"
+    return _Charge(topic, Obstacle(cause, "Its log says why."), itself)
 
 
 def _first(records: pa.Table, charge: _Charge) -> int:

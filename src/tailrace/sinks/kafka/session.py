@@ -105,6 +105,9 @@ class Session:
     def _fence(self) -> None:
         deadline, doing = time.monotonic() + self._settings.timeout, "starting transactions"
         with self.explained(doing):
+            # With no connection up, the client would wait half a second. The first is dropped once used.
+            for _ in range(2):
+                self.producer.list_topics(self._settings.progress_topic, self._settings.timeout)
             while True:
                 try:
                     return self.producer.init_transactions(TICK * 5)

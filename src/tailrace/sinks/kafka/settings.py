@@ -51,11 +51,12 @@ _RESERVED = {
     "transactional.id": "Use the key 'transactional_id'.",
     "ssl.key.pem": "It would be stored with the configuration: use the key 'tls_key'.",
 }
+_NUMBERS = ("batch.size", "message.max.bytes", "transaction.timeout.ms")  # which we read too
 _ALIASES = {"compression.codec": "compression.type", "sasl.mechanisms": "sasl.mechanism"}
 # A client of another kind would warn of these.
 _ONLY_PRODUCER = re.compile(
     r"(compression|batch|transaction|queue\.buffering|linger|delivery|message\.(timeout|send))\..*"
-    r"|retries|request\.timeout\.ms"
+    r"|retries|message\.max\.bytes|request\.timeout\.ms"
 )
 
 
@@ -78,6 +79,11 @@ class Settings:
     @property
     def batch_size(self) -> int:
         return int(revealed(self.properties["batch.size"]))
+
+    @property
+    def largest(self) -> int:
+        """The most that the client takes in one message."""
+        return int(revealed(self.properties["message.max.bytes"]))
 
     @property
     def transaction_seconds(self) -> float:
@@ -185,7 +191,7 @@ def _properties(options: Options) -> dict[str, Text]:
                 _RESERVED.get(name)
                 or "Remove it: exactly-once delivery in order depends on Tailrace's value.",
             )
-        if name in ("batch.size", "transaction.timeout.ms") and not re.fullmatch(r"[0-9]{1,10}", str(value)):
+        if name in _NUMBERS and not re.fullmatch(r"[0-9]{1,10}", str(value)):
             raise options.error("properties", f"Give {name} a whole number.")
         found[_ALIASES.get(name, name)] = value
     return found

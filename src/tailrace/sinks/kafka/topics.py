@@ -94,7 +94,9 @@ class Topics:
             TopicCollection(list(names)), include_authorized_operations=True, request_timeout=timeout
         )
         for name, answer in self._answers(asked, "looking up topics").items():
-            if not isinstance(answer, KafkaError):
+            if not isinstance(answer, KafkaError) and answer.is_internal:
+                found[name] = invalid(name, "it is one of its own")
+            elif not isinstance(answer, KafkaError):
                 allowed = answer.authorized_operations  # not every kind of broker tells
                 barred = allowed and not {AclOperation.WRITE, AclOperation.ALL} & set(allowed)
                 if barred or answer.partitions:

@@ -10,18 +10,19 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, starmap
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, Message
 from numpy.typing import NDArray
 
 from tailrace.model.errors import Fenced, TailraceError, Unavailable
 from tailrace.model.stream import Messages
-from tailrace.sinks.kafka.refusals import TOO_LARGE, Run, blame, code_of
+from tailrace.sinks.kafka.records import OVERHEAD, headers_of, partitions_of, sizes_of
+from tailrace.sinks.kafka.refusals import TOO_LARGE, Run, blame, code_of, suspects_among
 from tailrace.sinks.kafka.registry import SchemaRegistry
 from tailrace.sinks.kafka.session import Session
 from tailrace.sinks.kafka.settings import Settings
@@ -30,8 +31,6 @@ from tailrace.sinks.kafka.topics import Facts, Obstacle, Topics, no_progress
 COMMIT_SECONDS = 5.0
 COMMIT_BYTES = 128 << 20
 WINDOW = 16 << 20
-_OVERHEAD = 160  # more than the framing of a record, of its batch, and of compression
-_BY_KEY = -1
 
 
 @dataclass(slots=True)
@@ -85,9 +84,9 @@ class KafkaWriter:
         count = int(barred.argmax()) if barred.any() else len(records)
         usable = [facts if isinstance(facts, Facts) else Facts(1) for facts in each]
 
-        sizes = _sizes(records)
+        sizes = sizes_of(records)
         shares = np.cumsum(np.append(0, self._shares(sizes, codes, usable)))
-        topics, partitions = np.array(names, object)[codes], _partitions(records, codes, usable)
+        topics, partitions = np.array(names, object)[codes], partitions_of(records, codes, usable)
         start = 0
         while start < count:
             stop = min(count, int(np.searchsorted(shares, shares[start] + 1 - self._used, "right")) - 1)
@@ -134,9 +133,10 @@ class KafkaWriter:
         if self._closed:
             return
         self._closed, session = True, self._clients.session
-        if session and (session.began is not None or session.failed):
+        if session and session.began is None:
+            self._keep(self._clients)
+        else:
             self._clients.end_session()
-        self._keep(self._clients)
 
     def _start_again(self) -> None:
         self._window, self._used, self._bytes = [], 0.0, 0
@@ -149,9 +149,10 @@ class KafkaWriter:
     ) -> NDArray[np.float64]:
         """How much of a window each record takes."""
         batch = self._settings.batch_size
-        limits = np.array([facts.largest or batch + _OVERHEAD for facts in topics])
-        rooms = np.where(limits < batch + _OVERHEAD, limits, WINDOW)
-        return np.where(sizes > limits[codes], 1.0, np.minimum(sizes / rooms[codes], 1.0))
+        limits = np.array([facts.largest or batch + OVERHEAD for facts in topics])
+        rooms = np.where(limits < batch + OVERHEAD, limits, WINDOW)
+        alone = sizes > np.minimum(limits, self._settings.largest)[codes]
+        return np.where(alone, 1.0, np.minimum(sizes / rooms[codes], 1.0))
 
     def _produce(self, run: Run, topics: NDArray[np.object_], partitions: NDArray[np.int64]) -> None:
         self._window.append(run)
@@ -161,7 +162,7 @@ class KafkaWriter:
         produce, done = self._session.producer.produce, 0
         try:
             self._session.begin()
-            for row, headers in _headers(records):
+            for row, headers in headers_of(records):
                 deque(starmap(produce, islice(rows, row - done)), 0)
                 produce(*next(rows), headers=headers)
                 done = row + 1
@@ -190,46 +191,45 @@ class KafkaWriter:
         topics = self._topics.describe([*names, settings.progress_topic])
         if isinstance(progress := topics.get(settings.progress_topic), Obstacle):
             return no_progress(settings, progress)
-        if refused := blame(self._window, session.failed, topics):
+        window, failed = self._window, session.failed
+        suspects = suspects_among(failed, topics)
+        culprit = suspects[0] if len(suspects) == 1 else self._narrow_down(suspects)
+        if refused := blame(window, failed, culprit, topics):
             return refused
-        if large := next((message for message in session.failed if code_of(message) in TOO_LARGE), None):
-            facts = topics.get(large.topic() or "")
+        if suspects and code_of(suspects[0]) in TOO_LARGE:
+            facts = topics.get(topic := suspects[0].topic() or "")
             known = isinstance(facts, Facts) and facts.largest  # so it was lowered, and the next try knows
             return (Unavailable if known else TailraceError)(
-                f"A batch of messages is too large for the topic {large.topic()}",
+                f"A batch of messages is too large for the topic {topic}",
                 "Allow DescribeConfigs on it, or set the property batch.size below its max.message.bytes.",
             )
         purged = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
-        own = (message.error() for message in session.failed if code_of(message) not in purged)
-        error = next(own, None) or raised or session.failed[0].error()
+        own = (message.error() for message in failed if code_of(message) not in purged)
+        error = next(own, None) or raised or failed[0].error()
         assert error is not None
-        return session.failure(error, "taking messages")
+        return self._session.failure(error, "taking messages")
 
-
-def _sizes(records: pa.Table) -> NDArray[np.int64]:
-    def lengths(values: pa.ChunkedArray) -> NDArray[np.int64]:
-        return np.asarray(pc.binary_length(values).fill_null(0), np.int64)
-
-    sizes = lengths(records["key"]) + lengths(records["value"]) + _OVERHEAD
-    if records["headers"].null_count < len(records):
-        headers = records["headers"].combine_chunks()
-        flat = headers.flatten()
-        own = lengths(flat.field("key")) + lengths(flat.field("value")) + 10
-        np.add.at(sizes, np.asarray(pc.list_parent_indices(headers)), own)
-    return sizes
-
-
-def _partitions(records: pa.Table, codes: NDArray[np.int32], topics: list[Facts]) -> NDArray[np.int64]:
-    spread = records["spread"]
-    counts = np.array([facts.partitions for facts in topics])[codes]
-    return np.where(np.asarray(spread.is_null()), _BY_KEY, np.asarray(spread.fill_null(0)) % counts)
-
-
-def _headers(records: pa.Table) -> list[tuple[int, list[tuple[str, str | bytes | None]]]]:
-    """Of the rows that have any."""
-    column = records["headers"]
-    if column.null_count == len(column):
-        return []
-    rows = np.flatnonzero(np.asarray(pc.list_value_length(column).fill_null(0)))
-    lists = ([(each["key"], each["value"]) for each in headers] for headers in column.take(rows).to_pylist())
-    return list(zip(rows.tolist(), lists, strict=True))
+    def _narrow_down(self, suspects: list[Message]) -> Message | None:
+        """The first that is refused on its own. They are sent again in transactions that never commit."""
+        count, spoilt = len(suspects) // 2, True
+        while suspects:
+            if spoilt:
+                self.abort()
+            session, some = self._session, suspects[:count]
+            with session.explained("looking for a refused message"):
+                session.begin()
+                with suppress(KafkaException):  # once one has failed
+                    for each in some:
+                        session.producer.produce(
+                            each.topic() or "", each.value(), each.key(), each.partition() or 0
+                        )
+                session.flush()
+            if not (spoilt := bool(session.failed)):
+                suspects = suspects[count:]
+            elif code_of(some[0]) not in map(code_of, session.failed):
+                return None
+            elif len(some) == 1:
+                return some[0]
+            else:
+                count = len(some) // 2
+        return None

@@ -46,7 +46,8 @@ class WebhookWriter:
 
     def __init__(self, endpoint: Endpoint, post: Callable[[bytes], Answer], count: int, size: int) -> None:
         self._endpoint, self._post = endpoint, post
-        self._most, self._room = count, size - len(_OPENING + _CLOSING) + 1  # the last comma is dropped
+        self._most = count
+        self._room = self._usual_room = size - len(_OPENING + _CLOSING) + 1  # the last comma is dropped
         self._queue: deque[_Queued] = deque()
         self._count = self._size = 0  # of what is queued
         self._committed = time.monotonic()
@@ -86,6 +87,7 @@ class WebhookWriter:
     def abort(self) -> None:
         self._queue.clear()
         self._count = self._size = 0
+        self._room = self._usual_room  # it was the refused record that was too large
         self._replaying = True
 
     def close(self) -> None:
@@ -117,7 +119,7 @@ class WebhookWriter:
         for queued in self._queue:
             offsets = queued.offsets
             fit = int(np.searchsorted(offsets, offsets[0] + self._room - size, "right")) - 1
-            if taken := min(max(fit, not count, 0), most - count):
+            if taken := min(max(fit, 0 if count else 1), most - count):
                 parts.append(memoryview(queued.items.buffers()[2])[offsets[0] : offsets[taken]])
                 count, size = count + taken, size + len(parts[-1])
             if taken < len(offsets) - 1:
