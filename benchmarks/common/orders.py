@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -70,6 +71,19 @@ class Orders:
         one = f"INSERT INTO {TABLE} SELECT {_values(f'({self._last_key + 1} + i)')}"
         self._repeat(transactions, one if rows == 1 else self._insert(rows))
         return self._done(Tally(inserts=transactions * rows))
+
+    def insert_steadily(self, transactions: int, rows: int, rate: float) -> tuple[int, list[float]]:
+        """At `rate` transactions a second. Gives the first key, and when each was sent."""
+        first, sent = self._last_key + 1, []
+        with self.server.connect(DATABASE) as connection, connection.cursor() as cursor:
+            start = time.time()
+            for i in range(transactions):
+                time.sleep(max(0.0, start + i / rate - time.time()))
+                sent.append(time.time())
+                key = f"({first + i * rows} + n)"
+                cursor.execute(f"INSERT INTO {TABLE} SELECT {_values(key)} FROM numbers WHERE n < {rows}")
+        self._done(Tally(inserts=transactions * rows))
+        return first, sent
 
     def mix(self, transactions: int, changes: int) -> Tally:
         """Half updates and a tenth deletes, of distinct scattered keys, and the rest inserts. Only once."""

@@ -1,4 +1,4 @@
-"""Spark's Kafka source, in a process apart from the tests' own session. Answers each line with the ids so far."""
+"""Spark's Kafka source, apart from the tests' own session. Answers each line with the ids so far."""
 
 import json
 import sys

@@ -33,7 +33,8 @@ def answering(folder, *command):
 
         def ask(order):
             print(order, file=process.stdin, flush=True)
-            assert (line := process.stdout.readline()), (folder / "client.log").read_text()[-4000:]
+            line = process.stdout.readline()
+            assert line, (folder / "client.log").read_text()[-4000:]
             return json.loads(line)
 
         try:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pyarrow.compute as pc
 
-from tailrace.formats.encoder import Encoder
 from tailrace.gateway.batches import Run
 from tailrace.gateway.cache import Cache
 from tailrace.gateway.index import Index, Segment
-from tailrace.gateway.lanes import Company, Label
+from tailrace.gateway.lanes import Company, Encoders, Label
 from tailrace.journal.records import Group
+from tailrace.journal.stretches import ALL, NONE
 from tailrace.model.stream import Refused
 
 _PLACE_BITS = 28
@@ -31,8 +30,10 @@ class _Places:
 
 
 class AsideLane:
-    def __init__(self, label: Label, index: Index, encoder: Encoder, cache: Cache) -> None:
-        self.label, self._index, self._encoder, self._cache = label, index, encoder, cache
+    """Its encoders' style has only the one of the two topics."""
+
+    def __init__(self, label: Label, index: Index, encoders: Encoders, cache: Cache) -> None:
+        self.label, self._index, self._encoders, self._cache = label, index, encoders, cache
         self._schemas = label.kind == "schemas"
 
     @property
@@ -77,9 +78,11 @@ class AsideLane:
         return len(self._index.track.transactions(group.transactions)) if group.transactions else 0
 
     def _run(self, segment: Segment, group: int, offsets: range) -> Run:
+        pieces = segment.stretches.groups[group].pieces
+        wanted = {piece.table for piece in pieces if not self._schemas or piece.first or piece.previous}
+        stretch = segment.stretches.load(group, lambda table: ALL if table in wanted else NONE)
         try:
-            records = self._encoder.encode(segment.stretches.load(group), changes=False).records
+            records = self._encoders.own.encode(stretch, changes=False).records
         except Refused as refusal:
             return Run(offsets.start, segment.time, refusal=refusal)
-        records = records.filter(pc.equal(records["topic"], self.label.topic))
         return Run.of(records, offsets.start + np.arange(len(records)), offsets.stop, segment.time)

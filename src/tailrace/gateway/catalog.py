@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tailrace.formats.encoder import Encoder
-from tailrace.formats.topics import prefix_of, topic_of
+from tailrace.formats.topics import legal, prefix_of, topic_of
 from tailrace.gateway import limits
 from tailrace.gateway.asides import AsideLane
 from tailrace.gateway.cache import Cache
 from tailrace.gateway.index import Index
-from tailrace.gateway.lanes import Label, Lane, TableLane
+from tailrace.gateway.lanes import Encoders, Label, Lane, TableLane
 from tailrace.gateway.ledger import Ledger
 from tailrace.gateway.schemas import Schemas
 from tailrace.gateway.ticks import Ticks
-from tailrace.gateway.timed import Encoders, TimedLane
+from tailrace.gateway.timed import Differentials, TimedLane
 from tailrace.journal import Journal
 from tailrace.journal.track import Track
 from tailrace.model.schema import TableId
@@ -42,8 +41,11 @@ class Catalog:
         self._placed: dict[str, set[TableId]] = {}
         self._unplaced: set[tuple[str, TableId]] = set()
         self._ticks = Ticks(journal.store, self._cache) if style.family == "differential" else None
-        self._timed = Encoders(lambda: Differential(journal, style, self.schemas))
-        self._encoder = None if self._ticks else Encoder(style, self.schemas)
+        self._timed = Differentials(lambda: Differential(journal, style, self.schemas))
+        self._encoders = None if self._ticks else Encoders(style, self.schemas)
+        if style.family == "debezium":
+            self._of_schemas = Encoders(replace(style, transaction_topic=False), self.schemas)
+            self._of_transactions = Encoders(replace(style, schema_topic=False, routes=()), self.schemas)
 
     def lane(self, topic: str, partition: int) -> Lane | None:
         lanes = self.topics.get(topic, ())
@@ -92,9 +94,9 @@ class Catalog:
                 members = [(index.track.name, table) for index, table in list(lane.members)]
                 return self._timed.make().subjects(topic, members)
             track, table = lane.label.track, lane.label.table
-            if self._encoder and table and (state := self.indexes[track].state.tables.get(table)):
+            if self._encoders and table and (state := self.indexes[track].state.tables.get(table)):
                 source, schema = track.partition("/")[0], self.journal.schema(state.delivered or state.schema)
-                its = self._encoder.subjects(source, self.journal.kind(source), table, schema)
+                its = self._encoders.own.subjects(source, self.journal.kind(source), table, schema)
                 rank = schema.last_id if state.status != "gone" else -1
                 found |= {s: (rank, text) for s, text in its.items() if s not in found or rank > found[s][0]}
         return {subject: text for subject, (_, text) in found.items()}
@@ -107,18 +109,18 @@ class Catalog:
     def _add(self, index: Index, tables: list[TableId]) -> None:
         track, style = index.track.name, self.style
         source = track.partition("/")[0]
-        if track not in self._placed and self._encoder and style.family == "debezium":
+        if track not in self._placed and style.family == "debezium":
             prefix = prefix_of(style, source)
-            labels = [Label(prefix, "schemas", track)] * style.schema_topic
-            for label in (
-                labels + [Label(f"{prefix}.transaction", "transactions", track)] * style.transaction_topic
-            ):
-                self._append(AsideLane(label, index, self._encoder, self._cache))
+            if style.schema_topic:
+                self._append(AsideLane(Label(prefix, "schemas", track), index, self._of_schemas, self._cache))
+            if style.transaction_topic:
+                label = Label(legal(f"{prefix}.transaction"), "transactions", track)
+                self._append(AsideLane(label, index, self._of_transactions, self._cache))
         self._placed.setdefault(track, set()).update(tables)
         for table in tables:
             topic = topic_of(style, source, table).name
-            if self._encoder:
-                self._append(TableLane(topic, index, table, self._encoder, self._cache))
+            if self._encoders:
+                self._append(TableLane(topic, index, table, self._encoders, self._cache))
             elif self._ticks:
                 (lane,) = self.topics.get(topic) or [TimedLane(topic, self._ticks, self._timed, self._cache)]
                 assert isinstance(lane, TimedLane)

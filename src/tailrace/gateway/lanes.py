@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ from tailrace.gateway.index import Index, Segment
 from tailrace.journal.records import NUMBERS_PER_IMAGE, Piece
 from tailrace.journal.stretches import ALL, NONE, within
 from tailrace.model.schema import TableId
-from tailrace.model.stream import Refused, Strand, Stretch
+from tailrace.model.stream import Refused, Registry, Strand, Stretch
+from tailrace.model.style import Style
 
 _RUN_BYTES = 1 << 20  # of images. Their messages may be thirty times that
 _RUN_IMAGES = 4096
@@ -33,6 +35,13 @@ class Label:
 
 # By track and table, the offsets that one fetch asks for, so that what lies together is read together.
 Company = Mapping[tuple[str, TableId | None], int]
+
+
+class Encoders(threading.local):
+    """A format keeps what it last worked out, so each thread has its `own`."""
+
+    def __init__(self, style: Style, registry: Registry) -> None:
+        self.own = Encoder(style, registry)
 
 
 class Lane(Protocol):
@@ -64,11 +73,11 @@ class _Loaded:
 class TableLane:
     """A record's offset is its number."""
 
-    __slots__ = ("_cache", "_encoder", "_index", "_table", "label")
+    __slots__ = ("_cache", "_encoders", "_index", "_table", "label")
 
-    def __init__(self, topic: str, index: Index, table: TableId, encoder: Encoder, cache: Cache) -> None:
+    def __init__(self, topic: str, index: Index, table: TableId, encoders: Encoders, cache: Cache) -> None:
         self.label = Label(topic, "changes", index.track.name, table)
-        self._index, self._table, self._encoder, self._cache = index, table, encoder, cache
+        self._index, self._table, self._encoders, self._cache = index, table, encoders, cache
 
     @property
     def end(self) -> int:
@@ -125,7 +134,7 @@ class TableLane:
         if strand is None:  # at most the first half of an update
             return Run(numbers.start, time)
         try:
-            records = self._encoder.encode(replace(stretch, strands=[strand]), others=False).records
+            records = self._encoders.own.encode(replace(stretch, strands=[strand]), others=False).records
         except Refused as refusal:
             if not strand.number < refusal.number < numbers.stop:
                 return Run(strand.number, time, refusal=refusal)

@@ -27,7 +27,7 @@ _PLACE_BITS = 20
 _PLACES = (1 << _PLACE_BITS) - 1
 
 
-class Encoders:
+class Differentials:
     """A `Differential` is for one thread at a time, and remembers what the next span needs."""
 
     def __init__(self, make: Callable[[], Differential]) -> None:
@@ -57,8 +57,13 @@ class _Cursor:
 
 
 class TimedLane:
-    def __init__(self, topic: str, ticks: Ticks, encoders: Encoders, cache: Cache) -> None:
-        self.label, self._ticks, self._encoders, self._cache = Label(topic, "times"), ticks, encoders, cache
+    def __init__(self, topic: str, ticks: Ticks, differentials: Differentials, cache: Cache) -> None:
+        self.label, self._ticks, self._differentials, self._cache = (
+            Label(topic, "times"),
+            ticks,
+            differentials,
+            cache,
+        )
         self.members: list[tuple[Index, TableId]] = []
 
     @property
@@ -132,5 +137,5 @@ class TimedLane:
         before, now = self._ticks[tick - 1], self._ticks[tick]
         members = [(index.track.name, table) for index, table in list(self.members)]
         span = Span(self._lower(tick), now.time, before.cut, now.cut)
-        records = self._encoders.records(self.label.topic, members, span)
+        records = self._differentials.records(self.label.topic, members, span)
         return _Cursor(records, next(records), tick << _PLACE_BITS)
