@@ -218,7 +218,7 @@ def test_a_cluster_that_is_down_is_a_passing_failure(sink, claimed):
     url = f"kafka://{HOST}:{free_port()}"
     with pytest.raises(Unavailable, match=r"cannot be reached.*refused"):
         claimed(url)
-    assert [finding.fatal for finding in sink(url).check()] == [False]
+    assert [finding.fatal for finding in sink(url).check()] == [True]
 
 
 def test_a_property_that_the_client_does_not_know_is_bad_configuration(claimed):

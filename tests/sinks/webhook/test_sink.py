@@ -134,7 +134,7 @@ def test_a_server_that_is_down_or_silent_is_a_passing_failure(server, send, monk
     url, over = f"http://{HOST}:{free_port()}", threading.Event()
     with pytest.raises(Unavailable, match="refused"):
         send(numbers([1]), url=url)
-    assert [finding.fatal for finding in sink(url).check()] == [False]
+    assert [finding.fatal for finding in sink(url).check()] == [True]
     server.answer = lambda request: over.wait() and None
     with pytest.raises(Unavailable, match="timed out"):
         send(numbers([1]), timeout="100ms")

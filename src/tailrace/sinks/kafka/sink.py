@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 
-from tailrace.model.errors import TailraceError, Unavailable
+from tailrace.model.errors import TailraceError
 from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec
 from tailrace.sinks.kafka.registry import SchemaRegistry
@@ -36,8 +36,8 @@ class KafkaSink:
             try:
                 for finding in part():
                     findings.append(finding)
-            except TailraceError as error:  # a server that is down now is waited for
-                findings.append(Finding(error.cause, error.remedy, fatal=not isinstance(error, Unavailable)))
+            except TailraceError as error:
+                findings.append(Finding(error.cause, error.remedy))
         return findings
 
     def open(self) -> KafkaWriter:

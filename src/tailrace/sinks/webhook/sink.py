@@ -10,7 +10,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import closing
 
-from tailrace.model.errors import ConfigError, TailraceError, Unavailable
+from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec
 from tailrace.model.style import JSON_FORMATS, Style
@@ -53,8 +53,8 @@ class WebhookSink:
         try:
             with closing(self._connect()[0]) as endpoint:
                 endpoint.connect()
-        except TailraceError as error:  # a receiver that is down now is waited for
-            findings.append(Finding(error.cause, error.remedy, fatal=not isinstance(error, Unavailable)))
+        except TailraceError as error:
+            findings.append(Finding(error.cause, error.remedy))
         return findings
 
     def open(self) -> WebhookWriter:
