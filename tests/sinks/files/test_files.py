@@ -331,3 +331,9 @@ def test_check_names_a_file_in_the_way(tmp_path):
 def test_bad_settings(settings, said):
     with pytest.raises(ConfigError, match=said):
         FilesSink(SinkSpec("archive", **{"url": "files:/a"} | settings))
+
+
+def test_each_kind_of_store(history, bucket):
+    history.commit([insert(A, 1), insert(B, 2)])
+    send_due(history.journal, spec_of(f"{bucket}/archive", history.journal, format="flat"))
+    assert [[row["id"] for row in found] for found in topics(f"{bucket}/archive").values()] == [[1], [2]]
