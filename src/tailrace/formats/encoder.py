@@ -45,7 +45,7 @@ def ranked(count: int, **columns: object) -> pa.Table:
     def array(field: pa.Field) -> pa.Array | pa.ChunkedArray:
         given = columns.get(field.name)
         if isinstance(given, pa.Array | pa.ChunkedArray):
-            return given.cast(field.type)
+            return given if given.type == field.type else given.cast(field.type)
         if isinstance(given, np.ndarray | list):
             return pa.array(given, field.type)
         return (
