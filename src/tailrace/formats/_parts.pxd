@@ -94,4 +94,6 @@ cdef inline int64_t integer(Values values, int64_t row) noexcept:
 cdef inline int64_t start_of(Values values, int64_t row) noexcept:
     """Where a row's bytes or items start, which is where those of the row before it end."""
     row += values.offset
-    return (<const int32_t*>values.offsets)[row] if values.width == 4 else (<const int64_t*>values.offsets)[row]
+    if values.width == 4:
+        return (<const int32_t*>values.offsets)[row]
+    return (<const int64_t*>values.offsets)[row]

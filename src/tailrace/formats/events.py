@@ -64,12 +64,12 @@ def events_of(
 ) -> Events:
     """`number` is the first image's. An update is split if its key changes, and with `split` always."""
     ops, transactions, orders = (
-        single(images.column(i)).to_numpy().astype(np.int64, copy=i < 2) for i in range(3)
+        images[name].to_numpy().astype(np.int64) for name in ("op", "transaction", "order")
     )
     moved = np.flatnonzero(ops == int(Op.BEFORE))
     if len(moved) and not split:
         moved = moved[changed([Values(single(images[c.field])) for c in schema.key_columns], moved)]
-    ops[moved], ops[moved + 1] = Op.DELETE, Op.INSERT
+    ops[moved], ops[moved + 1] = int(Op.DELETE), int(Op.INSERT)
     counts = np.array([1 + tombstones, 0, truncates, 1, 1, 1])[ops - int(Op.DELETE)]
     rows = np.arange(len(ops))
     numbers = number + 2 * (rows - (ops == int(Op.AFTER)))

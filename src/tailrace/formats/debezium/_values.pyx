@@ -1,13 +1,13 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Arrays of the journal's values as arrays of Debezium's. Each raises `Unfit` for a value that has no such form."""
+"""Arrays of the journal's values as arrays of Debezium's. A value that has no such form is `Unfit`."""
 
 from libc.math cimport fabs
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp, memset
 
 from tailrace.formats._parts cimport (
-    BYTES, Output, Values, address, claim, fixed, present, put, put_char, put_clock, put_decimal, put_timestamp,
-    put_word, shortest, start_of,
+    BYTES, Output, Values, address, claim, fixed, present, put, put_char, put_clock, put_decimal,
+    put_timestamp, put_word, shortest, start_of,
 )
 
 import pyarrow as pa
@@ -53,9 +53,15 @@ cdef inline bint is_digit(uint8_t c) noexcept:
     return 48 <= c <= 57
 
 
+cdef object checked(decimals):
+    if not (isinstance(decimals, pa.Decimal128Array) and 0 <= decimals.type.scale <= 38):
+        raise TypeError(f"{decimals.type} is no decimal of a column")
+    return decimals
+
+
 def unscaled(decimals):
     """As Java's BigInteger gives its bytes."""
-    return mapped(decimals.view(pa.binary(16)), put_unscaled, 0, BINARY)
+    return mapped(checked(decimals), put_unscaled, 0, BINARY)
 
 
 cdef bint put_unscaled(const uint8_t* data, int64_t count, int64_t setting, Output out) except -1:
@@ -65,9 +71,7 @@ cdef bint put_unscaled(const uint8_t* data, int64_t count, int64_t setting, Outp
 
 
 def decimal_text(decimals):
-    if not (pa.types.is_decimal128(decimals.type) and 0 <= decimals.type.scale <= 38):
-        raise TypeError(f"{decimals.type} is no decimal of a column")
-    return mapped(decimals, put_decimal_text, decimals.type.scale, STRING)
+    return mapped(checked(decimals), put_decimal_text, decimals.type.scale, STRING)
 
 
 cdef bint put_decimal_text(const uint8_t* data, int64_t count, int64_t scale, Output out) except -1:
@@ -334,5 +338,6 @@ cdef bint put_hstore(const uint8_t* data, int64_t count, int64_t setting, Output
 
 
 cdef list CONTROLS = [
-    {8: b"\\b", 9: b"\\t", 10: b"\\n", 12: b"\\f", 13: b"\\r"}.get(code, b"\\u%04X" % code) for code in range(32)
+    {8: b"\\b", 9: b"\\t", 10: b"\\n", 12: b"\\f", 13: b"\\r"}.get(code, b"\\u%04X" % code)
+    for code in range(32)
 ]

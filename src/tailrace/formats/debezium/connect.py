@@ -66,30 +66,31 @@ def json_schema(of: Type) -> dict[str, Any]:
     return node | {"optional": of.optional} | {key: value for key, value in further.items() if value}
 
 
-def avro_schema(of: Type, defined: set[str] | None = None) -> Any:
-    """A record that is among the `defined` is only named."""
-    node = _avro_type(of, set() if defined is None else defined)
+def avro_schema(of: Type, defined: set[str] | None = None, within: str = "") -> Any:
+    """A record that is among the `defined` is only named. The namespace that it is `within` is implied."""
+    node = _avro_type(of, set() if defined is None else defined, within)
     if not of.optional:
         return node
     return ["null", node] if of.default is None else [node, "null"]
 
 
-def _avro_type(of: Type, defined: set[str]) -> Any:
+def _avro_type(of: Type, defined: set[str], within: str) -> Any:
     name, parameters = of.name and avro.full_name(of.name), dict(of.parameters)
     node: dict[str, Any] = {"type": _AVRO.get(of.kind, of.kind)}
     if of.kind == "struct":
+        space, _, last = name.rpartition(".")
         if name in defined:
-            return name
+            return last if space == within else name
         defined.add(name)
         names = avro.field_names([name for name, _ in of.fields])
         fields = [
-            {"name": legal, "type": avro_schema(field, defined)}
+            {"name": legal, "type": avro_schema(field, defined, space)}
             | ({"default": field.default} if field.optional else {})
             for legal, (_, field) in zip(names, of.fields, strict=True)
         ]
-        node = avro.record(name, fields)
+        node = avro.record(last if space == within else name, fields)
     if of.items:
-        node["items"] = avro_schema(of.items, defined)
+        node["items"] = avro_schema(of.items, defined, within)
     if name == DECIMAL:
         node["scale"] = int(parameters["scale"])
         node["precision"] = int(parameters.get(PRECISION, _AVRO_PRECISION))

@@ -13,7 +13,7 @@ from tailrace.formats.debezium.mappings import Mapping, plain
 from tailrace.formats.debezium.syntax import Slot
 from tailrace.formats.events import Numbers
 from tailrace.formats.rows import single
-from tailrace.model.schema import Column, TableId
+from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.stream import Stretch
 from tailrace.model.style import Style
 
@@ -44,6 +44,10 @@ class Connector:
 
     def mapping(self, column: Column, style: Style) -> Mapping:
         return plain(column.arrow, style)
+
+    def key(self, schema: Schema) -> tuple[Column, ...]:
+        """In the order of the key's fields."""
+        return schema.key_columns
 
     def collection(self, table: TableId) -> str:
         """A table's name in the transaction topic."""

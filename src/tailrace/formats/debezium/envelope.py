@@ -45,10 +45,11 @@ class Envelope:
             column.field: mapping.type.or_null if loose or column.nullable else mapping.type
             for column, mapping in zip(schema.columns, self._mappings, strict=True)
         }
+        self._key_columns = connector.key(schema)
         syntax = AVRO if style.avro else JSON
         row, slots = self._struct(f"{topic.stem}.Value", schema.columns)
         self.row = Template(syntax, row, slots)
-        key, slots = self._struct(f"{topic.stem}.Key", schema.key_columns)
+        key, slots = self._struct(f"{topic.stem}.Key", self._key_columns)
         if topic.mixed and schema.key:
             if _IDENTIFIER in slots:
                 raise Refused(
@@ -78,7 +79,7 @@ class Envelope:
     @cached_property
     def header(self) -> Template:
         """A key in a header is JSON, whatever the format."""
-        return Template(JSON, *self._struct("", self._schema.key_columns))
+        return Template(JSON, *self._struct("", self._key_columns))
 
     def values(self, images: pa.Table, number: int) -> dict[str, pa.Array]:
         """Each column's, as Debezium has them. `number` is the first image's."""

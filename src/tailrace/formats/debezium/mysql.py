@@ -93,7 +93,8 @@ class MySql(Connector):
         }
 
     def by_image(self, stretch: Stretch, transactions: Numbers, places: pa.Array) -> dict[str, pa.Array]:
-        return {"row": places}
+        logged = "pos" in stretch.transactions.schema.names
+        return {"row": places if logged else pa.array(np.zeros_like(transactions))}
 
     def mapping(self, column: Column, style: Style) -> Mapping:
         name, numbers = type_name(column), sizes(column.source_type)
@@ -142,6 +143,9 @@ class MySql(Connector):
 
 class MariaDb(MySql):
     name = "mariadb"
+
+    def by_transaction(self, stretch: Stretch) -> dict[str, pa.Array]:
+        return super().by_transaction(stretch) | {"thread": pa.nulls(len(stretch.transactions), pa.int64())}
 
 
 def type_name(column: Column) -> str:

@@ -36,6 +36,8 @@ from tailrace.model.style import Style
 _SMALLINT, _MONEY, _TIME, _BIT, _VARBIT, _NUMERIC = 21, 790, 1083, 1560, 1562, 1700
 _FIRST_USER_OID = 16384
 _ANY_LENGTH = 2**31 - 1
+_NUMBER = r"(-?\d+(\.\d+)?(e[-+]?\d+)?|-?Infinity|NaN)"
+_NUMBERS = rf"^[(\[]{_NUMBER}(,{_NUMBER})*[)\]]$"
 _HAS_SRID = 0x20000000  # in the type of extended well-known binary
 
 
@@ -100,9 +102,7 @@ def _scalar(column: Column, kind: pa.DataType, style: Style) -> Mapping:
 
 def _numbers(kind: pa.DataType, texts: pa.Array) -> pa.Array:
     """From numbers between commas and brackets."""
-    mappings.refuse(
-        pc.invert(pc.match_substring_regex(texts, r"^[(\[]([-+.\de]+,?|-?Infinity,?|NaN,?)+[)\]]$"))
-    )
+    mappings.refuse(pc.invert(pc.match_substring_regex(texts, _NUMBERS)))
     parts = pc.split_pattern(pc.ascii_trim(texts, "()[]"), ",")
     return mappings.each_item(lambda items: items.cast(kind), parts, nullable=False)
 

@@ -15,7 +15,7 @@ from tailrace.formats.debezium.connector import given
 from tailrace.formats.debezium.mappings import Mapping
 from tailrace.formats.debezium.mysql import MySql, type_name
 from tailrace.formats.debezium.syntax import Slot
-from tailrace.model.schema import Column, TableId
+from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.stream import Stretch
 from tailrace.model.style import Style
 
@@ -38,6 +38,9 @@ class Vitess(MySql):
         logged = gtids.is_valid().to_numpy(zero_copy_only=False)
         ids = render(vgtid, np.where(logged, rows, -1)).view(pa.large_string())
         return {"id": ids, "shard": shards, "vgtid": ids.fill_null("[]")}
+
+    def key(self, schema: Schema) -> tuple[Column, ...]:
+        return tuple(column for column in schema.columns if column.id in schema.key)
 
     def mapping(self, column: Column, style: Style) -> Mapping:
         name = type_name(column)
