@@ -44,7 +44,7 @@ def answering(folder, *command):
 
 
 @pytest.mark.parametrize(
-    "release", ["4.4.0", *(pytest.param(r, marks=pytest.mark.campaign) for r in ("3.9.1", "2.8.2"))]
+    "release", ["4.4.0", *(pytest.param(r, marks=pytest.mark.campaign) for r in ("3.9.1", "3.1.2"))]
 )
 def test_java_reads_through_rebalances_and_a_restart(feed, tmp_path, monkeypatch, release):
     jars = need(lambda: maven.jars(f"org.apache.kafka:kafka-clients:{release}"))

@@ -68,7 +68,7 @@ class Fetcher:
         for want in wants:
             if want.lane and not want.code and not 0 <= want.asked.fetch_offset <= want.lane.end:
                 want.code = Code.OFFSET_OUT_OF_RANGE
-        failed = any(want.code for want in wants)
+        hurry = any(want.code for want in wants)
         while True:
             moved, got, more = self._moved, dict[int, _Got](), False
             if due := [
@@ -79,15 +79,14 @@ class Fetcher:
                 work = loop.run_in_executor(self._pool, self._gather, due, min(body.max_bytes, self._room()))
                 with suppress(TimeoutError):
                     got, more = await asyncio.wait_for(work, _PATIENCE)
-            if failed or more or sum(len(each.records) for each in got.values()) >= body.min_bytes:
+            if hurry or more or sum(len(each.records) for each in got.values()) >= body.min_bytes:
                 break
             try:
                 async with asyncio.timeout_at(deadline):
                     await moved.wait()
             except TimeoutError:
                 break
-            if loop.time() >= deadline:
-                failed = True
+            hurry = loop.time() >= deadline
         topic, answers = FetchResponse.FetchableTopicResponse, iter(enumerate(wants))
 
         def answer(place: int, want: _Want) -> Any:

@@ -171,9 +171,10 @@ class _Server:
 
     async def _look_up(self, query: Query, viewer: Viewer) -> tuple[int, object]:
         with self._complaints.about("The gateway's schema registry failed"):
+            sure = query.path[:1] != ("subjects",) or await self._follower.fresh()
             try:
-                if query.path[:1] != ("subjects",) or await self._follower.fresh():
-                    return 200, await asyncio.to_thread(Registry(self._catalog, viewer.sees).answer, query)
+                return 200, await asyncio.to_thread(Registry(self._catalog, viewer.sees).answer, query)
             except Failure as failure:
-                return failure.status, failure.body
+                if sure:
+                    return failure.status, failure.body
         return 500, {"error_code": 50001, "message": "The journal cannot be read just now"}
