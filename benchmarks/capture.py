@@ -22,7 +22,7 @@ _BARE = "Bare socket read"
 def run(bench: Bench) -> Iterator[Table]:
     with (
         orders() as shop,
-        _debezium(bench.folder, shop) as peer,
+        debezium(bench.folder, shop) as peer,
         Capture(bench.folder, shop.url, TABLE) as ours,
     ):
         say("capture: warming up")
@@ -52,7 +52,7 @@ def run(bench: Bench) -> Iterator[Table]:
     yield table
 
 
-def _debezium(folder: Path, shop: Orders) -> Debezium:
+def debezium(folder: Path, shop: Orders) -> Debezium:
     properties = {
         "connector.class": "io.debezium.connector.mysql.MySqlConnector",
         "database.hostname": HOST,
