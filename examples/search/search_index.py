@@ -28,7 +28,8 @@ class Index:
             # The new row's document too: after a replay, it is there already.
             for row in filter(None, (change.before, change.after)):
                 self.writer.delete_documents_by_term("row", name_of(change, row))
-            if row := change.after:
+            if change.after:
+                row = change.after
                 texts = {name: str(row[name]) for name in self.columns if row.get(name) is not None}
                 self.writer.add_document(
                     tantivy.Document(row=name_of(change, row), table=change.table, **texts)
