@@ -67,6 +67,7 @@ class Stretch:
     begins: bool = True  # False: its first transaction goes on from an earlier stretch
     ends: bool = True  # False: its last one goes on in a later stretch
     earlier: Mapping[TableId, int] = field(default_factory=dict)  # the first one's changes so far
+    times: pa.Array | None = None  # each transaction's `time`, if it was joined from several segments
 
     @property
     def source(self) -> str:

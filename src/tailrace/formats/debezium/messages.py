@@ -59,10 +59,14 @@ class _Shared:
         self.transactions, self.of = stretch.transactions, (stretch.kind, stretch.time)
         micros = commit_times(stretch.transactions, stretch.time)
         times = dict(zip(TIMES, map(pa.array, _units(micros)), strict=True))
+        if stretch.times is not None:
+            own = map(pa.array, _units(stretch.times.to_numpy()))
+            times.update(zip((f"envelope.{name}" for name in TIMES), own, strict=True))
         self.columns = _Columns(syntax, _connector(stretch.kind).by_transaction(stretch) | times)
         self.times: dict[str, bytes | Part] = {
             f"envelope.{name}": syntax.present + syntax.number(time)
             for name, time in zip(TIMES, _units(stretch.time), strict=True)
+            if stretch.times is None
         }
 
     def lookup(
