@@ -1,6 +1,6 @@
 """The statements in docs/gateway.md. This needs `pip install chdb`, which is ClickHouse in a process.
 
-chdb 4.5 fails on creating a table with the Kafka engine ("Shutdown was called"), so that engine is not tested.
+chdb 4.5 fails on creating a table with the Kafka engine ("Shutdown was called"), so that is not tested.
 The queue has the Null engine here, and is given the gateway's records in files.
 """
 

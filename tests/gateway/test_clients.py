@@ -115,7 +115,8 @@ def test_kcat_lists_reads_and_follows_a_group_across_a_restart(feed):
         return subprocess.check_output(command, env=environment, text=True, timeout=120)
 
     group = ("-G", "g", "-X", "auto.offset.reset=earliest", "-e", "-f", "%o ", TOPIC)
-    feed.insert([1, 2, 3])
+    for key in 1, 2, 3:
+        feed.insert([key])
     with gateway:
         assert [topic["topic"] for topic in json.loads(kcat("-L", "-J"))["topics"]] == [TOPIC]
         assert kcat("-C", "-t", TOPIC, "-o", "-4", "-e", "-f", "%o %k ") == '2 {"id":2} 4 {"id":3} '
@@ -129,7 +130,8 @@ def test_sparks_kafka_source_loses_nothing_across_gaps_and_a_restart(feed, tmp_p
     jars = need(lambda: maven.jars(f"org.apache.spark:spark-sql-kafka-0-10_2.13:{version('pyspark')}"))
     wanted = os.pathsep.join(str(jar) for jar in jars if "kafka" in jar.name or "pool2" in jar.name)
     gateway = Gateway(feed.journal)
-    feed.insert(range(6))
+    for key in range(6):
+        feed.insert([key])
     command = sys.executable, "-P", HERE / "spark_reader.py", gateway.address, wanted, "checkpoint"
     with answering(tmp_path, *command) as ask:
         with gateway:

@@ -1,15 +1,18 @@
 import json
 import random
 import time
+from collections import Counter
 
 import pytest
 from confluent_kafka import KafkaError, Producer, TopicPartition
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from tailrace.formats.encoder import Encoder
-from tailrace.gateway import index, lanes, limits
+from tailrace.gateway import gathering, index, lanes, limits
+from tailrace.gateway.schemas import Schemas
 from tailrace.gateway.wire import Code
 from tailrace.journal import writer
+from tailrace.journal.stretches import Stretches
 from tailrace.journal.track import Track
 from tailrace.model import events
 from tailrace.model.changes import Op
@@ -36,18 +39,23 @@ def at_random(feed, chance, segments, tables):
         feed.write(events.Changes(pieces, transaction(str(number))), *truncated)
 
 
+def counted(function, calls):
+    return lambda *arguments, **options: calls.update([function.__name__]) or function(*arguments, **options)
+
+
 def expected(feed, style, topic=TOPIC):
     return [
         (r["number"], r["key"], r["value"], [(h["key"], h["value"]) for h in r["headers"] or ()])
-        for r in streams.records(feed.track, style)
+        for r in streams.records(feed.track, style, Schemas(feed.journal.store))
         if r["topic"] == topic and r["number"] is not None
     ]
 
 
-@pytest.mark.parametrize("format", ["flat", "maxwell", "debezium"])
-def test_any_offset_and_limit_gives_the_records_that_a_sink_gets(feed, monkeypatch, format):
+@pytest.mark.parametrize("images", [3, 4096], ids=["cut", "joined"])
+@pytest.mark.parametrize("format", ["flat", "maxwell", "debezium", "debezium-avro"])
+def test_any_offset_and_limit_gives_the_records_that_a_sink_gets(feed, monkeypatch, format, images):
     monkeypatch.setattr(writer, "CHECKPOINT_EVERY", 5)
-    monkeypatch.setattr(lanes, "_RUN_IMAGES", 3)
+    monkeypatch.setattr(lanes, "_RUN_IMAGES", images)
     chance = random.Random(format)
     feed.create(OTHER)
     at_random(feed, chance, 18, [TABLE, OTHER])
@@ -58,6 +66,27 @@ def test_any_offset_and_limit_gives_the_records_that_a_sink_gets(feed, monkeypat
             assert [(r.offset, r.key, r.value, r.headers) for r in got] == [
                 w for w in wanted if w[0] >= offset
             ]
+
+
+def test_a_backlog_of_many_tables_is_loaded_once_and_encoded_in_few_calls(feed, monkeypatch):
+    tables = [TableId("db", f"t{number}") for number in range(5)]
+    feed.create(*tables)
+    for key in range(40):
+        pieces = [rows((Op.INSERT, key, "x", 0), table=table, order=at) for at, table in enumerate(tables)]
+        feed.write(events.Changes(pieces, transaction(str(key))))
+    style, calls = Style(transaction_topic=True), Counter()
+    wanted = {f"main.{table}": expected(feed, style, f"main.{table}") for table in tables}
+    monkeypatch.setattr(gathering, "_ABREAST", 10)
+    monkeypatch.setattr(gathering, "_SECONDS", 60)
+    monkeypatch.setattr(lanes, "_JOIN_SECONDS", 60)
+    for kind, name in (Encoder, "encode"), (Stretches, "load"):
+        monkeypatch.setattr(kind, name, counted(getattr(kind, name), calls))
+    with Gateway(feed.journal, "debezium", style=style) as gateway, gateway.client() as client:
+        answer = client.ask(fetch_request([(topic, [(0, 0, 1 << 20)]) for topic in wanted]))
+    for topic in answer.responses:
+        got = [r for batch in batches(topic.partitions[0]) if not batch.is_control_batch for r in batch]
+        assert [(r.offset, r.key, r.value, r.headers) for r in got] == wanted.pop(topic.topic)
+    assert (wanted, calls) == ({}, {"load": 40, "encode": 20})
 
 
 def test_librdkafka_follows_the_journal_and_comes_to_its_end(feed, served):

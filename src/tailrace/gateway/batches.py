@@ -30,6 +30,7 @@ class Run:
     offsets: NDArray[np.int64] = field(default_factory=lambda: _NONE)
     data: bytes = b""
     bounds: NDArray[np.int64] = field(default_factory=lambda: _NONE)
+    base: int = 0  # from which the records in `data` count their offsets
     refusal: Refused | None = None  # of what lies at `stop`
 
     @classmethod
@@ -42,7 +43,16 @@ class Run:
         keys, values = (_cells(records[name].combine_chunks()) for name in ("key", "value"))
         headers = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1, 4 * lists.offset)
         data, bounds = frame(offsets - offsets[0], keys, values, headers.astype(np.int64), names, contents)
-        return cls(stop, time, offsets, data, bounds)
+        return cls(stop, time, offsets, data, bounds, int(offsets[0]))
+
+    def part(self, numbers: range, time: int) -> Run:
+        """A copy, so that it keeps nothing else in memory."""
+        first, stop = np.searchsorted(self.offsets, [numbers.start, numbers.stop]).tolist()
+        if first == stop:
+            return Run(numbers.stop, time)
+        bounds = self.bounds[first : stop + 1]
+        data = self.data[bounds[0] : bounds[-1]]
+        return Run(numbers.stop, time, self.offsets[first:stop].copy(), data, bounds - bounds[0], self.base)
 
     @property
     def weight(self) -> int:
@@ -57,10 +67,10 @@ class Run:
         return range(first, max(stop, first + at_least_one))
 
     def batch(self, records: range) -> list[bytes | memoryview]:
-        """It starts at the run's first offset, as if the records before had been compacted away."""
-        base, last = int(self.offsets[0]), int(self.offsets[records[-1]])
+        """It starts at `base`, as if the records before these had been compacted away."""
+        last = int(self.offsets[records[-1]])
         body = memoryview(self.data)[self.bounds[records.start] : self.bounds[records.stop]]
-        return [_header(base, last, self.time, len(records), body), body]
+        return [_header(self.base, last, self.time, len(records), body), body]
 
 
 def marker(offset: int, time: int) -> bytes:

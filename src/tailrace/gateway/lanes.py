@@ -5,22 +5,28 @@ from __future__ import annotations
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from time import monotonic
 from typing import Literal, Protocol
 
 from tailrace.formats.encoder import Encoder
 from tailrace.gateway.batches import Run
 from tailrace.gateway.cache import Cache
 from tailrace.gateway.index import Index, Segment
+from tailrace.gateway.joining import joinable, joined
 from tailrace.journal.records import NUMBERS_PER_IMAGE, Piece
 from tailrace.journal.stretches import ALL, NONE, within
+from tailrace.model.errors import TailraceError
 from tailrace.model.schema import TableId
 from tailrace.model.stream import Refused, Registry, Strand, Stretch
 from tailrace.model.style import Style
 
 _RUN_BYTES = 1 << 20  # of images. Their messages may be thirty times that
 _RUN_IMAGES = 4096
+_JOINED = 64  # pieces
+_JOIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +37,9 @@ class Label:
     kind: Literal["changes", "schemas", "transactions", "times"]
     track: str = ""
     table: TableId | None = None
+
+    def __str__(self) -> str:
+        return f"{self.topic} ({self.table} of {self.track})" if self.table else self.topic
 
 
 # By track and table, the offsets that one fetch asks for, so that what lies together is read together.
@@ -90,23 +99,62 @@ class TableLane:
             (offset, index.segment(index.segment_of(self._table, offset)).time) if offset < self.end else None
         )
 
+    def segment_of(self, offset: int) -> int:
+        return self._index.segment_of(self._table, offset)
+
+    def end_after(self, segment: int) -> int:
+        return (
+            self.end
+            if segment >= self._index.state.sequence
+            else self._index.number_after(self._table, segment)
+        )
+
     def runs(self, offset: int, end: int, company: Company) -> Iterator[Run]:
         at = offset
         while at < end:
-            segment = self._index.segment(self._index.segment_of(self._table, at))
-            pieces = segment.pieces[self._table]
-            group, piece = pieces[bisect_right(pieces, at, key=lambda each: each[1].end)]
+            segment, group, piece = self._find(at)
             assert piece.number is not None
             images = max(2, min(_RUN_IMAGES, _RUN_BYTES * piece.rows // max(1, piece.size)))
             step = NUMBERS_PER_IMAGE * images
             start = at - (at - piece.number) % step
             at = min(start + step, piece.end)
+            if piece.end < end and not self._cache.find((self, range(start, at))):
+                self._encode_together(piece.number, end, company)
             run = self._run(segment, group, piece, range(start, at), company)
             if run.refusal and offset > run.stop:  # the consumer itself chose to pass it
                 run = self._run(segment, group, piece, range(max(start, offset), at), company)
             yield run
             if run.refusal:
                 return
+
+    def _find(self, number: int) -> tuple[Segment, int, Piece]:
+        segment = self._index.segment(self.segment_of(number))
+        pieces = segment.pieces[self._table]
+        return segment, *pieces[bisect_right(pieces, number, key=lambda each: each[1].end)]
+
+    def _encode_together(self, number: int, end: int, company: Company) -> None:
+        """Cache the runs of some small pieces. A call to the encoder costs as much as a thousand rows do.
+
+        What fails here is left for the piece's own turn, at which those before it have been served.
+        """
+        parts, rows, size, deadline = list[tuple[Stretch, Strand]](), 0, 0, monotonic() + _JOIN_SECONDS
+        with suppress(TailraceError):
+            while number < end and len(parts) < _JOINED and monotonic() < deadline:
+                segment, group, piece = self._find(number)
+                rows, size, number = rows + piece.rows, size + piece.size, piece.end
+                if rows > _RUN_IMAGES or size > _RUN_BYTES or piece.truncate:
+                    break
+                part = self._load(segment, group, piece, company)
+                if not joinable(parts[0] if parts else part, part):
+                    break
+                parts.append(part)
+        if len(parts) > 1:
+            stretch = joined(parts)
+            whole = self._encoded(stretch, stretch.strands[0], ALL, 0)
+            for stretch, strand in parts:
+                numbers = range(strand.number, strand.number + NUMBERS_PER_IMAGE * len(strand.images))
+                if numbers.stop <= whole.stop:
+                    self._cache.put((self, numbers), whole.part(numbers, stretch.time // 1000))
 
     def _run(self, segment: Segment, group: int, piece: Piece, numbers: range, company: Company) -> Run:
         def make() -> Run:
@@ -133,14 +181,14 @@ class TableLane:
         strand = within(whole, numbers)
         if strand is None:  # at most the first half of an update
             return Run(numbers.start, time)
+        stop = strand.number + NUMBERS_PER_IMAGE * len(strand.images)
         try:
             records = self._encoders.own.encode(replace(stretch, strands=[strand]), others=False).records
         except Refused as refusal:
-            if not strand.number < refusal.number < numbers.stop:
+            if not strand.number < refusal.number < min(numbers.stop, stop):
                 return Run(strand.number, time, refusal=refusal)
             before = self._encoded(stretch, whole, range(numbers.start, refusal.number), time)
             return replace(before, refusal=before.refusal or refusal)
         if records["number"].null_count:
             records = records.filter(records["number"].is_valid())
-        stop = strand.number + NUMBERS_PER_IMAGE * len(strand.images)
         return Run.of(records, records["number"].to_numpy(), stop, time)
