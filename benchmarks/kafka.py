@@ -15,7 +15,6 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from benchmarks.common import Bench, Failed
 from benchmarks.common.measure import Meter
 from benchmarks.common.report import Row, Table
-from benchmarks.common.running import NAME
 from tailrace.formats.encoder import ranked
 from tailrace.model.spec import SinkSpec
 from tailrace.model.stream import Messages
@@ -23,6 +22,7 @@ from tailrace.sandbox.kafka import KafkaServer
 from tailrace.sinks.kafka import KafkaSink
 from tailrace.sinks.kafka.sink import disconnect
 
+_OURS = "Tailrace, the writer alone"
 _STRETCH = 20_000
 _PARTITIONS = 4
 
@@ -32,7 +32,7 @@ def run(bench: Bench) -> Iterator[Table]:
     keys = [b'{"id":%d}' % number for number in range(_STRETCH)]
     values = [json.dumps({f"column_{n}": chance.randrange(10**9) for n in range(20)}).encode() for _ in keys]
     with KafkaServer(tuned=True) as server:
-        admin = AdminClient({"bootstrap.servers": server.address})
+        admin = AdminClient({"bootstrap.servers": server.address, "log_level": 0})
         spec = SinkSpec("bench", f"kafka://{server.address}", owner=uuid.uuid4().hex)
 
         def ours(topic: str, count: int = stretches, size: int = _STRETCH) -> None:
@@ -80,15 +80,15 @@ def run(bench: Bench) -> Iterator[Table]:
                     disconnect()
 
         count, workload = stretches * _STRETCH, f"{len(values[0])} bytes each"
-        timed("", NAME, count, 1, ours)  # warms the broker
+        timed("", _OURS, count, 1, ours)  # warms the broker
         peer = timed(workload, "confluent-kafka, no transactions", count, 1, plain)
         note = "Kafka 4.4 on the same cores. CPU and memory include the broker's."
         yield Table(
-            "Messages to Kafka", note, "Messages", [peer, timed(workload, NAME, count, 1, ours, peer)]
+            "Messages to Kafka", note, "Messages", [peer, timed(workload, _OURS, count, 1, ours, peer)]
         )
         rows = [
-            timed("100 messages, connections kept", NAME, plans, 100, lambda topic: small(topic, False)),
-            timed("100 messages, new connections", NAME, plans, 100, lambda topic: small(topic, True)),
+            timed("100 messages, connections kept", _OURS, plans, 100, lambda topic: small(topic, False)),
+            timed("100 messages, new connections", _OURS, plans, 100, lambda topic: small(topic, True)),
         ]
         disconnect()
         yield Table("Plans to Kafka", note, "Plans", rows)
