@@ -88,9 +88,9 @@ def test_refusals(refused, text, message):
 
 
 def test_a_producer_is_named_by_its_class_and_found_beside_the_file(loaded, tmp_path):
-    (sink,) = loaded(SOURCE + "sink: {python: 'acme.cdc:Producer', options: {queue: orders}}").sinks
+    (sink,) = loaded(SOURCE + "sink: {python: 'acme.cdc:Producer', options: {q: [a, 3, '3', false]}}").sinks
     assert (sink.name, sink.url) == ("python", "python:acme.cdc:Producer")
-    assert sink.options == {"options": {"queue": "orders"}, "folder": f"{tmp_path}/conf"}
+    assert sink.options == {"options": {"q": ["a", 3, "3", False]}, "folder": f"{tmp_path}/conf"}
 
 
 def test_a_sink_checks_its_format(loaded):

@@ -243,7 +243,7 @@ def _sink(name: str, section: Node, vault: Vault) -> SinkSpec:
             raise given[key].error("It applies only to a sink of tables", "Remove it.")
     routes = settings.routes(given["route"], is_stream(url)) if "route" in given else ()
     options = {
-        key: settings.typed(node, settings.setting(node, key, f"sink.{name}.{key}", vault))
+        key: settings.typed(node, settings.setting(node, key, f"sink.{name}.{key}", vault), key == "options")
         for key, node in given.items()
         if key not in keys.Sink.model_fields
     }

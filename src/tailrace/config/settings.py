@@ -58,8 +58,12 @@ def setting(node: Node, key: str, label: str, vault: Vault) -> Any:
     return urls.anchored(node, text) if label.startswith("sink.") else text
 
 
-def typed(node: Node, value: Any) -> Any:
-    """A sink's own key may be a boolean or a number. Properties nested below one stay text."""
+def typed(node: Node, value: Any, deep: bool = False) -> Any:
+    """A sink's own key may be a boolean or a number. Properties nested below one stay text, unless `deep`."""
+    if deep and isinstance(value, dict):
+        return {key: typed(node.value[key], item, deep) for key, item in value.items()}
+    if deep and isinstance(value, list):
+        return [typed(child, item, deep) for child, item in zip(node.value, value, strict=True)]
     if node.quoted or not isinstance(value, str):
         return value
     if value.lower() in ("true", "yes", "on", "false", "no", "off"):
