@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tailrace.formats.topics import legal, prefix_of, topic_of
+from tailrace.formats import differential
+from tailrace.formats.topics import legal, prefix_of, routed_schema, topic_of
 from tailrace.gateway import limits
 from tailrace.gateway.asides import AsideLane
 from tailrace.gateway.cache import Cache
@@ -16,7 +17,8 @@ from tailrace.gateway.ticks import Ticks
 from tailrace.gateway.timed import Differentials, TimedLane
 from tailrace.journal import Journal
 from tailrace.journal.track import Track
-from tailrace.model.schema import TableId
+from tailrace.model.schema import Schema, TableId
+from tailrace.model.stream import Refused
 from tailrace.model.style import Style
 from tailrace.outlets.differential import Differential
 
@@ -90,16 +92,26 @@ class Catalog:
         """By subject, the Avro schema that is current. Where tables share one, the most altered table's."""
         found: dict[str, tuple[int, str]] = {}
         for lane in list(self.topics.get(topic, ())) if self.style.avro else ():
-            if isinstance(lane, TimedLane):
-                members = [(index.track.name, table) for index, table in list(lane.members)]
-                return self._timed.make().subjects(topic, members)
-            track, table = lane.label.track, lane.label.table
-            if self._encoders and table and (state := self.indexes[track].state.tables.get(table)):
-                source, schema = track.partition("/")[0], self.journal.schema(state.delivered or state.schema)
-                its = self._encoders.own.subjects(source, self.journal.kind(source), table, schema)
-                rank = schema.last_id if state.status != "gone" else -1
-                found |= {s: (rank, text) for s, text in its.items() if s not in found or rank > found[s][0]}
+            own = [(self.indexes[lane.label.track], lane.label.table)] if lane.label.table else []
+            for index, table in list(lane.members) if isinstance(lane, TimedLane) else own:
+                if state := index.state.tables.get(table):
+                    schema = self.journal.schema(state.delivered or state.schema)
+                    rank = schema.last_id if state.status != "gone" else -1
+                    for subject, text in self._subjects(index.track.name, table, schema).items():
+                        if subject not in found or rank > found[subject][0]:
+                            found[subject] = rank, text
         return {subject: text for subject, (_, text) in found.items()}
+
+    def _subjects(self, track: str, table: TableId, schema: Schema) -> dict[str, str]:
+        source = track.partition("/")[0]
+        try:
+            if self._encoders:
+                return self._encoders.own.subjects(source, self.journal.kind(source), table, schema)
+            topic = topic_of(self.style, source, table)
+            shape = differential.avro_schema(routed_schema(schema, topic.tenancy))
+            return {differential.subject(topic.name): shape}
+        except Refused:  # a fetch will say why
+            return {}
 
     def _index(self, track: str) -> Index:
         if track not in self.indexes:

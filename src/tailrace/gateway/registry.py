@@ -13,7 +13,6 @@ from urllib.parse import unquote
 
 from tailrace.gateway.catalog import Catalog
 from tailrace.gateway.wire import Malformed
-from tailrace.model.stream import Refused
 
 _FIXED: dict[tuple[str, ...], object] = {
     (): {},
@@ -79,7 +78,7 @@ class Registry:
                 return _FIXED[path]
             case ("subjects",):
                 topics = filter(self._sees, list(self._catalog.topics))
-                current = {subject for topic in topics for subject in self._current(topic)}
+                current = {subject for topic in topics for subject in self._catalog.subjects(topic)}
                 return sorted(current.union(filter(self._shows, self._schemas.subjects())))
             case ("subjects", subject, "versions"):
                 return list(range(1, len(self._versions(subject)) + 1))
@@ -113,17 +112,11 @@ class Registry:
     def _versions(self, subject: str) -> list[int]:
         if self._shows(subject):
             self._schemas.versions(subject)  # which another gateway may have added to
-            if current := self._current(_topic(subject)).get(subject):
+            if current := self._catalog.subjects(_topic(subject)).get(subject):
                 self._schemas.id(subject, current, latest=True)
             if ids := self._schemas.versions(subject):
                 return ids
         raise Failure(40401, "Subject not found")
-
-    def _current(self, topic: str) -> dict[str, str]:
-        try:
-            return self._catalog.subjects(topic)
-        except Refused:  # a fetch will say why
-            return {}
 
     def _shows(self, subject: str) -> bool:
         return self._sees(_topic(subject))

@@ -12,7 +12,7 @@ from tailrace.gateway.ledger import Ledger
 from tailrace.journal.store import Store
 
 BUSY_SECONDS, IDLE_SECONDS = 1.0, 10.0
-_WHOLE_EVERY = 64
+_WHOLE_EVERY = 64  # part of the stored format
 
 
 @dataclass(frozen=True, slots=True)

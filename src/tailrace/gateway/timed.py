@@ -31,13 +31,13 @@ class Differentials:
     """A `Differential` is for one thread at a time, and remembers what the next span needs."""
 
     def __init__(self, make: Callable[[], Differential]) -> None:
-        self.make, self._free = make, list[Differential]()
+        self._make, self._free = make, list[Differential]()
 
     def records(self, topic: str, members: list[tuple[str, TableId]], span: Span) -> Iterator[pa.Table]:
         encoder = None
         with suppress(IndexError):
             encoder = self._free.pop()
-        encoder = encoder or self.make()
+        encoder = encoder or self._make()
         for messages in encoder.messages(topic, members, span):
             yield from (messages.records.slice(row, 1) for row in range(len(messages.records)))
         self._free.append(encoder)
