@@ -12,7 +12,7 @@ from contextlib import closing
 
 from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.source import Finding
-from tailrace.model.spec import SinkSpec
+from tailrace.model.spec import Secret, SinkSpec
 from tailrace.model.style import JSON_FORMATS, Style
 from tailrace.sinks.remote.http import Answer, Endpoint, address, in_the_clear
 from tailrace.sinks.remote.options import TLS_KEYS, Options, revealed
@@ -78,7 +78,8 @@ class WebhookSink:
             key = b""
         if self._secret and not key:
             raise self._options.error("secret", "Give some text, or whsec_ and then base64.")
-        secrets = [secret, *(word for value in headers.values() for word in value.split()[-1:])]
+        hidden = (value.reveal() for value in self._headers.values() if isinstance(value, Secret))
+        secrets = [secret, *(word for value in hidden for word in value.split()[-1:])]  # after 'Bearer'
         password = revealed(self._password or "")
         endpoint = Endpoint("The webhook", self._url, self._timeout, self._tls, password, secrets)
         return endpoint, {"content-type": "application/json"} | headers, key
