@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tailrace.cli.setup import Arguments, begin, configure
 from tailrace.config import Config
 from tailrace.config.serving import overridden
 from tailrace.model.errors import ConfigError
@@ -105,3 +106,17 @@ def test_the_command_line_changes_the_gateways_format_but_not_its_topics():
     assert overridden(spec, "1", "maxwell") == ServeSpec(
         "127.0.0.1:1", style=Style("maxwell", spec.style.routes, "erp")
     )
+
+
+def test_a_file_that_no_longer_has_serve_does_not_get_it_from_the_journal(tmp_path):
+    (file := tmp_path / "t.yaml").write_text(SOURCE + "serve: 1")
+    begin(configure(Arguments(file=file)))
+    assert configure(Arguments(["mysql://h"])).serve == ServeSpec("127.0.0.1:1")
+    file.write_text(SOURCE)
+    assert configure(Arguments(file=file)).serve is None
+
+
+def test_any_header_may_be_a_secret(loaded):
+    config = loaded(SOURCE + "sink: {url: 'https://h/', headers: {X-Auth: hunter2}}")
+    assert config.sinks[0].options["headers"]["X-Auth"].reveal() == "hunter2"
+    assert "hunter2" not in json.dumps(config.to_json())

@@ -7,13 +7,13 @@ import pytest
 
 from tailrace.capture.scribe import Scribe
 from tailrace.journal import fill, history
-from tailrace.journal.requests import inbox
+from tailrace.journal.requests import Request, Resume, inbox
 from tailrace.journal.track import Track
 from tailrace.model.changes import Op, as_rows
-from tailrace.model.events import Altered, Found
-from tailrace.model.schema import Column, Schema
+from tailrace.model.events import Altered, Found, Truncated, Unreadable
+from tailrace.model.schema import Column, Schema, TableId
 from tests.harness import tuples
-from tests.memory import ABSENT, SCHEMA, TABLE, Memory, changes, step
+from tests.memory import ABSENT, SCHEMA, TABLE, Memory, changes, step, transaction
 
 TOP = pa.scalar(62, pa.uint64())
 
@@ -76,3 +76,25 @@ def test_a_value_that_the_journal_never_saw_calls_for_a_repair(track):
     Scribe(track, snapshots=False).write(step(Found(TABLE, SCHEMA), update))
     assert completed(track, track.delivered(0, 2)[TABLE], old=False)[-1] == (1, None, 6)
     assert [request.repair for request in inbox(track).pending().values()] == [(TABLE,)]
+
+
+def test_a_gap_that_a_truncate_or_a_repair_has_closed_asks_for_nothing(track):
+    scribe, gap = Scribe(track), changes((Op.BEFORE, 1, ABSENT, ABSENT), (Op.AFTER, 1, ABSENT, 1))
+    scribe.write(step(Found(TABLE, SCHEMA, empty=True), gap, Truncated(TABLE, transaction()), gap))
+    scribe.write(step(Unreadable(TABLE, "a test")))
+    _, before, _, after = track.delivered(0, track.head())[TABLE]
+    completed(track, [before])
+    scribe.write(step(), [Request(resume=(Resume(TABLE, scribe.state.tables[TABLE].epoch, 3, 3, ()),))])
+    completed(track, [after])
+    assert inbox(track).pending() == {}
+
+
+def test_many_tables_histories_cost_a_few_readings_of_the_footers(track, monkeypatch):
+    scribe, tables, read = Scribe(track), [TableId("db", f"t{number}") for number in range(30)], []
+    scribe.write(step(*(Found(table, SCHEMA, empty=True) for table in tables)))
+    for image in (Op.INSERT, 1, "a", 0), (Op.DELETE, 1, ABSENT, ABSENT):
+        scribe.write(step(*(changes(image, table=table) for table in tables)))
+    last = track.delivered(3, 4)
+    monkeypatch.setattr(Track, "_footer", lambda *at, real=Track._footer: read.append(at) or real(*at))
+    assert [completed(track, last[table]) for table in tables] == [[(1, "a", 0)]] * 30
+    assert len(read) <= 4 * track.head()

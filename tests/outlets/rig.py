@@ -9,6 +9,7 @@ from tailrace.journal.plans import Plans
 from tailrace.journal.track import Track
 from tailrace.model.errors import Unavailable
 from tailrace.model.policy import Policy
+from tailrace.outlets.scheme import fix_scheme
 from tailrace.outlets.sending import Sending, takes
 from tests.memory import step
 from tests.streams import MemoryRegistry
@@ -68,10 +69,18 @@ class Rig:
         self.policy = Policy(**policy)
         self.sink = Log(replace(style, routes=self.policy.routes), atomic)
         self.scribes = {}
+        self.reroute(*self.policy.routes)
         self.restart()
 
     def restart(self):
-        self.plans = Plans(self.journal, "out", takes(self.sink.style))
+        self.plans = Plans(self.journal, "out", takes(self.sink.style), self.sink.style)
+
+    def reroute(self, *routes):
+        self.policy, self.sink.style = (
+            replace(self.policy, routes=routes),
+            replace(self.sink.style, routes=routes),
+        )
+        fix_scheme(self.journal, "out", self.sink.style, "memory:")
 
     def log(self, *happened, track="main", requests=()):
         if track not in self.scribes:

@@ -131,6 +131,8 @@ def test_a_row_that_was_never_sent_is_never_retracted(decoder, tmp_path, schema)
     rig = begun(tmp_path, schema=schema)
     rig.send(changes((Op.DELETE, 1, "a", 0), (Op.BEFORE, 2, "a", 0), (Op.AFTER, 2, "b", 0), schema=schema))
     assert final(decoder, rig) == as_state([(2, "b", 0)])
+    rig.send(changes((Op.INSERT, 1, "a", 0), schema=schema))
+    assert final(decoder, rig) == as_state([(1, "a", 0), (2, "b", 0)])
 
 
 def test_a_retraction_is_the_row_that_was_sent_whatever_the_log_says_it_was(decoder, tmp_path):
@@ -167,12 +169,42 @@ def test_a_schema_change_retracts_the_rows_as_they_were_written(decoder, tmp_pat
     assert final(decoder, rig) == as_state([(1, "b", 8), (2, "a", 7)], ("id", "a", "c"))
 
 
-def test_the_two_zeros_are_one_row(decoder, tmp_path):
-    schema = Schema.of([Column("x", "float64", "double")], [])
+def test_the_two_zeros_are_one_row(tmp_path):
+    schema = Schema.of([Column("x", "float64", "double"), Column("y", "list<float32>", "real[]")], [])
     rig = begun(tmp_path, schema=schema)
-    rig.send(changes((Op.INSERT, -0.0), schema=schema))
-    rig.send(changes((Op.DELETE, 0.0), schema=schema))
-    assert final(decoder, rig) == {}
+    rig.send(changes((Op.INSERT, -0.0, [1.5, None, -0.0]), schema=schema))
+    rig.send(changes((Op.DELETE, 0.0, [1.5, None, 0.0]), schema=schema))
+    rows = [json.dumps(m["updates"][0]["data"]) for m in messages(rig) if "updates" in m]
+    assert rows == ['{"x": 0.0, "y": [1.5, null, 0.0]}'] * 2
+
+
+def test_a_table_that_moves_takes_its_place_with_it_and_back(decoder, tmp_path):
+    rig = Rig(tmp_path, JSON)
+    rig.send(events.Found(TABLE, SCHEMA, empty=True), changes((Op.INSERT, 1, "old", 0)), track="main/one")
+    rig.send(events.Gone(TABLE, "it was removed"), track="main/one")
+    assert final(decoder, rig) == as_state([(1, "old", 0)])
+    rig.send(events.Found(TABLE, SCHEMA, empty=True), changes((Op.INSERT, 1, "new", 0)), track="main/two")
+    rig.log(events.Gone(TABLE, "it was removed"), track="main/two")
+    rig.log(events.Found(TABLE, SCHEMA), track="main/one")  # and has yet to be read
+    rig.restart()
+    rig.send()
+    assert final(decoder, rig) == as_state([(1, "new", 0)])
+    rig.send(events.Found(TABLE, SCHEMA, empty=True), changes((Op.INSERT, 1, "back", 0)), track="main/one")
+    assert final(decoder, rig) == as_state([(1, "back", 0)])
+
+
+@pytest.mark.parametrize("route", [Route("{a}.t", "refused"), Route("nothing", "none")])
+def test_a_table_that_could_never_be_sent_may_be_routed_elsewhere(decoder, tmp_path, route):
+    table, first = TableId("db", "t") if "{" in route.pattern else TableId("db", "é"), TableId("db", "_")
+    rig = Rig(tmp_path, JSON, routes=(route,))
+    rig.send(events.Found(first, SCHEMA, empty=True))
+    rig.send(events.Found(table, SCHEMA, empty=True), changes((Op.INSERT, 1, "a", 0), table=table))
+    rig.send(changes((Op.INSERT, 2, "a", 0), table=table), changes((Op.INSERT, 9, "a", 0), table=first))
+    assert list(rig.plans.held()) == [("main", table)]
+    rig.reroute(Route(table.name, "elsewhere"))
+    rig.send()
+    assert final(decoder, rig, "elsewhere") == as_state([(1, "a", 0), (2, "a", 0)])
+    assert (final(decoder, rig, "main.db._"), rig.plans.held()) == (as_state([(9, "a", 0)]), {})
 
 
 def test_a_tenant_that_moves_to_another_partition_is_retracted_where_it_was(decoder, tmp_path):

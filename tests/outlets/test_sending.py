@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import pytest
 
+from tailrace.journal import plans
 from tailrace.journal.planner import Reload
 from tailrace.journal.track import Track
 from tailrace.model import events
 from tailrace.model.changes import Op
-from tailrace.model.errors import ConfigError, TailraceError, Unavailable
+from tailrace.model.errors import ConfigError, Damaged, TailraceError, Unavailable
 from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.model.style import Style
 from tailrace.observe.status import held_in_sink
-from tailrace.outlets.scheme import fix_scheme
+from tailrace.outlets import sending
+from tailrace.outlets.scheme import check_scheme
 from tailrace.outlets.sending import Sending
 from tailrace.pipeline import streaming
 from tailrace.pipeline.jobs import rows_of
@@ -168,15 +170,73 @@ def test_a_journal_that_was_restored_from_a_backup_is_told_from_the_sinks_mark(t
         restored.send(insert(TABLE, 2))
 
 
-def test_a_differential_sink_keeps_its_format_and_its_tables_topics(tmp_path):
+def test_a_differential_sink_keeps_its_format_its_place_and_its_tables_topics(tmp_path):
     style = Style("differential")
-    rig = Rig(tmp_path, style)
-    fix_scheme(rig.journal, "out", style)
-    rig.send(events.Found(TABLE, SCHEMA, empty=True))
-    fix_scheme(rig.journal, "out", replace(style, routes=(Route("db.later", "later"),)))
+    rig = begun(tmp_path, style)
+    rig.reroute(Route("db.later", "later"))
     for other in MAXWELL, Style("differential-avro"), replace(style, topic_prefix="new"):
         with pytest.raises(ConfigError, match="give the sink a new name"):
-            fix_scheme(rig.journal, "out", other)
+            check_scheme(rig.journal, "out", other, "memory:")
+    with pytest.raises(ConfigError, match="which the differential format needs"):
+        check_scheme(rig.journal, "out", style, "files:/elsewhere")
+    (warning,) = check_scheme(rig.journal, "out", style, "memory:other")
+    assert "will not send them again" in warning.problem and not warning.fatal
+
+
+def test_a_table_whose_name_becomes_anothers_topic_is_held_until_it_has_a_route(tmp_path):
+    first, second = TableId("db", "用户"), TableId("db", "订单")
+    rig = begun(tmp_path, tables=[first])
+    rig.send(events.Found(second, SCHEMA, empty=True), insert(second, 1), insert(first, 1))
+    assert "both become the topic main.db.__" in rig.plans.held()["main", second]
+    rig.reroute(Route("订单", "orders"))
+    rig.send(insert(second, 2))
+    assert [record["topic"] for record in rig.sink.records] == ["main.db.__", "orders", "orders"]
+    assert rig.plans.held() == {}
+
+
+@pytest.mark.parametrize("refused", [b"huge", b"tableChanges"])
+def test_a_schema_is_announced_once_however_often_its_table_is_refused(tmp_path, refused):
+    rig = Rig(tmp_path, Style())
+    rig.journal.save_kinds({"main": "mysql"})
+    rig.sink.refuses = lambda record: refused in record["value"]
+    rig.send(events.Found(TABLE, SCHEMA, empty=True), insert(TABLE, 1, text="huge"))
+    for cured in (False, False, True):
+        assert list(rig.plans.held()) == [("main", TABLE)]
+        rig.sink.refuses = lambda record, cured=cured: not cured and refused in record["value"]
+        rig.plans.reloads.send(Reload("main", TABLE))
+        rig.send()
+    assert [record["topic"] for record in rig.sink.records] == ["main", "main.db.t"]
+
+
+def test_a_start_retries_what_was_refused_a_few_tables_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(sending, "_MOST_REJECTIONS", 2)
+    monkeypatch.setattr(plans, "_MOST_RETRIES", 2)
+    tables = [TableId("db", f"t{number}") for number in range(4)]
+    rig = begun(tmp_path, tables=[*tables, OTHER])
+    monkeypatch.setattr(sending, "open_stream", lambda spec: rig.sink)
+    rig.sink.refuses = lambda record: b"huge" in record["value"]
+    for table in tables[1:]:
+        rig.send(insert(table, 1, text="huge"))
+    sending.begin(rig.journal, SinkSpec("out", "memory:"))
+    rig.send(insert(OTHER, 1))
+    assert (keys(rig, OTHER), len(rig.plans.held())) == ([1], 3)
+    # The last refusal is only in the mark of a plan that was cut short.
+    rig.log(insert(tables[0], 1, text="huge"), insert(OTHER, 2), insert(OTHER, 3, text="stop"))
+    rig.sink.crashes = lambda: any(b"stop" in record["value"] for record in rig.sink._open)
+    with pytest.raises(Unavailable, match="crashed"):
+        Sending(rig.journal, "out", MAXWELL, rig.plans.due()).write(rig.sink)
+    rig.sink.refuses, rig.sink.crashes = lambda record: False, lambda: False
+    sending.begin(rig.journal, SinkSpec("out", "memory:"))
+    rig.send()
+    assert ([keys(rig, table) for table in tables], rig.plans.held()) == ([[1]] * 4, {})
+
+
+def test_losing_the_record_of_holds_is_an_error_and_no_gap(tmp_path):
+    rig = begun(tmp_path)
+    rig.log(insert(TABLE, 1))
+    rig.journal.store.delete(f"sinks/out/plans/{rig.plans.due().number - 1:020d}.done")
+    with pytest.raises(Damaged, match="it is missing"):
+        rig.send()
 
 
 @pytest.mark.parametrize("style", [MAXWELL, Style("differential")])

@@ -97,7 +97,7 @@ class Feed:
 
     def send_watched(self, hook, closes=True):
         sink = open_stream(self.spec)
-        fix_scheme(self.journal, "out", sink.style)
+        fix_scheme(self.journal, "out", sink.style, self.spec.url)
         self.watched = Watched(sink, hook, closes)
         Sending(self.journal, "out", sink.style, self.plans.due(self.spec.policy)).write(self.watched)
 

@@ -9,7 +9,7 @@ from tailrace import gateway
 from tailrace.capture.roster import Roster, latest
 from tailrace.cli.output import count, say, show, show_columns
 from tailrace.config import Config
-from tailrace.formats.topics import Topic, topic_of
+from tailrace.formats.topics import Topic, clashes, topic_of
 from tailrace.journal import Journal
 from tailrace.journal.select import hint
 from tailrace.model.errors import ConfigError, TailraceError
@@ -88,6 +88,7 @@ def preflight(config: Config, last: Config | None, sinks: bool = True) -> None:
     routes = {sink.name: sink.policy.routes for sink in last.sinks} if last and same else {}
     for sink in config.sinks if sinks else ():
         _judge(_of_sink(sink, tables, fatal=routes.get(sink.name) != sink.policy.routes))
+    _judge(_clashes(config.serve.style, tables, False) if sinks and config.serve else [])
 
 
 def reach(sources: Sequence[SourceSpec]) -> None:
@@ -128,9 +129,15 @@ def _of_sink(spec: SinkSpec, tables: _Selected, fatal: bool = True) -> list[Find
         if not any(route.match(source, table) is not None for source, table in tables):
             fix = f"Tables have names such as {tables[0][1]}; see 'tailrace check --plan'."
             findings.append(Finding(f"No table matches the route from '{route.pattern}'", fix, fatal=False))
+    if is_stream(spec.url):
+        style = open_stream(spec).style
+        findings += (
+            check_scheme(Journal.open(spec.journal), spec.name, style, spec.url) if spec.journal else ()
+        )
+        return findings + _clashes(style, tables, fatal)
     kinds: dict[str, tuple[str, tuple[str, ...]]] = {}
     owners: dict[tuple[str, tuple[str, ...]], str] = {}
-    for name, to, place in () if is_stream(spec.url) else _destinations(spec, tables):
+    for name, to, place in _destinations(spec, tables):
         first, tenancy = kinds.setdefault(place, (name, to.tenancy))
         owner = owners.setdefault((place, to.values), name) if tenancy == to.tenancy else first
         if owner != name:
@@ -140,12 +147,12 @@ def _of_sink(spec: SinkSpec, tables: _Selected, fatal: bool = True) -> list[Find
 
 
 def _open(spec: SinkSpec) -> Sink | StreamSink:
-    if not is_stream(spec.url):
-        return open_sink(spec)
-    sink = open_stream(spec)
-    if spec.journal:
-        check_scheme(Journal.open(spec.journal), spec.name, sink.style)
-    return sink
+    return open_stream(spec) if is_stream(spec.url) else open_sink(spec)
+
+
+def _clashes(style: Style, tables: _Selected, fatal: bool) -> list[Finding]:
+    fix = "Exclude one of them, or route them apart."
+    return [Finding(cause[0].upper() + cause[1:], fix, fatal) for _, cause in clashes(style, tables)]
 
 
 def _topics(style: Style, tables: _Selected) -> Iterator[tuple[str, Destination | Topic, str]]:

@@ -85,7 +85,7 @@ def configure(arguments: Arguments) -> Config:
     if not given.sources:
         raise ConfigError("No source is given", "Add 'source: URL', or use 'tailrace serve'.")
     if stored and not (given.sinks or given.serve):
-        return replace(given, sinks=stored.sinks, serve=stored.serve)
+        return replace(given, sinks=stored.sinks, serve=None if arguments.watched else stored.serve)
     return given
 
 

@@ -55,7 +55,10 @@ class Updates:
 
     def add(self, schema: Schema, images: pa.Table, diffs: Diffs) -> None:
         if len(images):
-            written = (rows.avro_rows if self._avro else rows.json_rows)(schema, _one_zero(images))
+            columns = [pa.chunked_array(map(_one_zero, c.chunks), c.type) for c in images.columns]
+            written = (rows.avro_rows if self._avro else rows.json_rows)(
+                schema, pa.table(columns, images.schema)
+            )
             self._shapes.setdefault(avro_schema(schema) if self._avro else "", Consolidation()).add(
                 written, diffs
             )
@@ -113,13 +116,17 @@ def subject(topic: str) -> str:
     return f"{topic}-value"
 
 
-def _one_zero(images: pa.Table) -> pa.Table:
+def _one_zero(values: pa.Array) -> pa.Array:
     """The journal takes -0.0 for 0.0, so a row with the one may be retracted with the other."""
-    for index, column in enumerate(images.columns):
-        if pa.types.is_floating(column.type):
-            same = pc.if_else(pc.is_nan(column), pa.scalar(np.nan, column.type), column)
-            images = images.set_column(index, images.field(index), pc.add(same, pa.scalar(0, column.type)))
-    return images
+    if pa.types.is_list(values.type) and pa.types.is_floating(values.type.value_type):
+        own = values.buffers()[:2]
+        return pa.Array.from_buffers(
+            values.type, len(values), own, -1, values.offset, [_one_zero(values.values)]
+        )
+    if not pa.types.is_floating(values.type):
+        return values
+    same = pc.if_else(pc.is_nan(values), pa.scalar(np.nan, values.type), values)
+    return pc.add(same, pa.scalar(0, values.type))
 
 
 def _runs(updates: pa.Array) -> Iterator[tuple[int, bytes]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -24,6 +25,7 @@ class Topic:
     tenancy: tuple[str, ...] = ()  # leading key columns, which have `values`
     values: tuple[str, ...] = ()
     keep_removed: bool = False
+    wanted: str = ""  # its name before that was made legal
 
     @property
     def stem(self) -> str:
@@ -47,13 +49,23 @@ def prefix_of(style: Style, source: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def topic_of(style: Style, source: str, table: TableId) -> Topic:
-    own = legal(f"{prefix_of(style, source)}.{table}")
+    own = legal(wanted := f"{prefix_of(style, source)}.{table}")
     for route in style.routes:
         if (found := route.apply(source, table)) is not None:
             name, left = route.to.format_map(found[0]), found[1]
             mixed = route.mixes or sum(other.to == route.to for other in style.routes) > 1
-            return Topic(legal(name), own, mixed, tuple(left), tuple(left.values()), route.keep_removed)
-    return Topic(style.topic, own, mixed=True) if style.topic else Topic(own, own)
+            return Topic(legal(name), own, mixed, tuple(left), tuple(left.values()), route.keep_removed, name)
+    return Topic(style.topic, own, mixed=True) if style.topic else Topic(own, own, wanted=wanted)
+
+
+def clashes(style: Style, tables: Iterable[tuple[str, TableId]]) -> Iterator[tuple[tuple[str, TableId], str]]:
+    """Those of the tables, each with its source or track, that meet an earlier one in a topic by accident."""
+    owners: dict[str, tuple[str, TableId]] = {}
+    for track, table in tables:
+        topic = topic_of(style, track.partition("/")[0], table)
+        wanted, owner = owners.setdefault(topic.name, (topic.wanted, table))
+        if wanted != topic.wanted and not topic.mixed:
+            yield (track, table), f"the names of {owner} and {table} both become the topic {topic.name}"
 
 
 @lru_cache(maxsize=4096)
@@ -64,7 +76,7 @@ def routed_schema(schema: Schema, tenancy: tuple[str, ...]) -> Schema:
         if column.name.lower() in map(str.lower, tenancy):
             raise Refused(
                 f"its column {column.name} is named like a placeholder of its route",
-                "Rename the one or the other.",
+                "Rename the placeholder.",
             )
     added = [
         Column(name, "string", "text", False, id=schema.last_id + i) for i, name in enumerate(tenancy, 1)

@@ -18,7 +18,7 @@ from tailrace.journal.requests import Request, inbox
 from tailrace.journal.track import Track
 from tailrace.model.changes import Op, initial
 from tailrace.model.fold import number_distinct, values_of
-from tailrace.model.schema import Column, Schema, TableId
+from tailrace.model.schema import Column, Schema
 
 Indexes = NDArray[np.int64]
 PART_BYTES = 96 << 20
@@ -64,8 +64,9 @@ def complete(
         changes = pa.concat_tables(track.images(piece) for piece in run)
         if any(piece.partial == "new" or (old and piece.partial) for piece in run):
             changes, unknown = fill(track, schema, changes, run[0], old=old)
-            if np.any(unknown & (changes["op"].to_numpy() > 0)):
-                _ask_for_repair(track, run[0].table)
+            if len(gaps := np.flatnonzero(unknown & (changes["op"].to_numpy() > 0))):
+                ends = np.cumsum([piece.rows for piece in run])
+                _ask_for_repair(track, run[int(np.searchsorted(ends, gaps[-1], "right"))])
         yield schema, changes
 
 
@@ -234,6 +235,10 @@ def _alone(rows: pa.Table) -> pa.Table:
     return rows.set_column(0, "op", pa.repeat(pa.scalar(Op.READ.value, pa.int8()), len(rows)))
 
 
-def _ask_for_repair(track: Track, table: TableId) -> None:
-    cause = "the log left a value out of a row that the journal has never seen whole"
-    inbox(track).send(Request(repair=(table,), cause=cause))
+def _ask_for_repair(track: Track, piece: Piece) -> None:
+    """Unless that is past: a reader that starts over meets the same gap again."""
+    history, state = History.of(track, piece.table), track.state().tables[piece.table]
+    place = history.before(piece.end).stop - 1
+    if place in history.before(state.next_number) and state.read_time <= history.times[place]:
+        cause = "the log left a value out of a row that the journal has never seen whole"
+        inbox(track).send(Request(repair=(piece.table,), cause=cause))

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailrace.journal.records import Piece
+from tailrace.journal.records import Footer, Piece
 from tailrace.journal.track import Track
 from tailrace.model._encode import digests
 from tailrace.model.changes import conform
@@ -29,6 +29,7 @@ Indexes = NDArray[np.int64]
 _PLACE_BITS = np.uint64(28)  # an entry is the rest of a key's hash, then its piece's place
 _PLACES = np.uint64((1 << 28) - 1)
 _LARGEST_RUN = 8 << 20
+_ONE_BY_ONE = 3  # tables
 
 
 def hashes(keys: pa.Array) -> Hashes:
@@ -50,25 +51,29 @@ def keys_of(track: Track, piece: Piece) -> pa.Array:
 
 
 class History:
-    """A table's delivered pieces, kept up to date so that each footer is read once."""
+    """A table's delivered pieces that have images."""
 
-    def __init__(self, track: Track, table: TableId) -> None:
-        self.track, self._table = track, table
+    def __init__(self, scan: _Scan) -> None:
+        self.track, self._scan = scan.track, scan
         self.pieces: list[Piece] = []
+        self.times: list[float] = []  # of their segments
         self._truncates = [0]
-        self._through = 0
         self._indexes: dict[bool, Index] = {}
         self._lock = threading.Lock()
 
     @staticmethod
-    @lru_cache(maxsize=512)
     def of(track: Track, table: TableId) -> History:
-        return History(track, table)
+        return _scan_of(track).history(table)
+
+    def add(self, piece: Piece, time: float) -> None:
+        self._truncates += [len(self.pieces)] * piece.truncate
+        self.times.append(time)
+        self.pieces.append(piece)
 
     def before(self, number: int) -> range:
         """The places of the pieces that make up the table's content just before a change."""
         if not self.pieces or self.pieces[-1].end < number:
-            self._refresh()
+            self._scan.refresh()
         stop = bisect_left(self.pieces, number, key=lambda piece: piece.number or 0)
         return range(self._truncates[max(0, bisect_left(self._truncates, stop) - 1)], stop)
 
@@ -110,17 +115,44 @@ class History:
 
     def following(self, piece: Piece) -> Iterator[Piece]:
         """The piece, and those that have been delivered after it."""
-        assert piece.number is not None
-        self._refresh()
-        return (self.pieces[place] for place in range(self.before(piece.number).stop, len(self.pieces)))
+        first = self.before(piece.end).stop - 1
+        return (self.pieces[place] for place in range(first, len(self.pieces)))
 
-    def _refresh(self) -> None:
+
+class _Scan:
+    """Reads each of a track's footers once for all its histories. Once several are wanted, it keeps all."""
+
+    def __init__(self, track: Track) -> None:
+        self.track = track
+        self._histories: dict[TableId, History] = {}
+        self._keeps_all = False
+        self._through = 0
+        self._lock = threading.Lock()
+
+    def history(self, table: TableId) -> History:
         with self._lock:
-            head = self.track.head(self._through)
-            for piece in self.track.delivered(self._through, head, {self._table}).get(self._table, ()):
-                self._truncates += [len(self.pieces)] * piece.truncate
-                self.pieces += [piece] * bool(piece.rows)
-            self._through = head
+            if table not in self._histories and not self._keeps_all:
+                keeps_all, new = len(self._histories) >= _ONE_BY_ONE, {table: History(self)}
+                for footer in self.track.footers(0, self._through):
+                    self._take(footer, new, keeps_all)
+                self._histories, self._keeps_all = new | self._histories, keeps_all
+            return self._histories.setdefault(table, History(self))
+
+    def refresh(self) -> None:
+        with self._lock:
+            for footer in self.track.footers(self._through, self.track.head(self._through)):
+                self._take(footer, self._histories, self._keeps_all)
+                self._through = footer.sequence
+
+    def _take(self, footer: Footer, histories: dict[TableId, History], keeps_all: bool) -> None:
+        for piece in footer.delivered():
+            if keeps_all and piece.table not in histories:
+                histories[piece.table] = History(self)
+            if piece.rows and piece.table in histories:
+                histories[piece.table].add(piece, footer.time)
+
+
+_scan_of = lru_cache(maxsize=4096)(_Scan)
 
 
 class Index:

@@ -20,7 +20,10 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A table's changes after `segment` have not been sent, but for those below `number`."""
+    """A table's changes after `segment` have not been sent, but for those below `number`.
+
+    An odd number means the change before it, and says that the table's schema was announced.
+    """
 
     track: str
     table: TableId
@@ -38,7 +41,7 @@ class Hold:
 class Stall:
     """A differential topic that is held. Part of `spans` may be out, so they must be sent as they are."""
 
-    topic: str
+    topic: str  # empty for a table that cannot have its own
     members: tuple[Name, ...]
     spans: tuple[Span, ...]
     cause: str = ""
@@ -54,6 +57,10 @@ class Held:
         """The tables that are held for a refusal, each with the cause and the remedy."""
         of_topics = {name: (s.cause, s.remedy) for s in self.topics if s.cause for name in s.members}
         return {hold.name: (hold.cause, hold.remedy) for hold in self.tables if hold.cause} | of_topics
+
+    def unsent(self) -> set[Name]:
+        """The tables whose differential topic has never completed a time."""
+        return {name for s in self.topics if not s.spans[0].lower for name in s.members}
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from tailrace.formats.topics import clashes
 from tailrace.journal.records import State, TableState
 from tailrace.journal.root import Journal
 from tailrace.journal.shapes import Member, Merge, Name, Refusal, Shapes
 from tailrace.model import merging
 from tailrace.model.routes import Destination, destination
 from tailrace.model.schema import Schema, TableId
+from tailrace.model.style import Style
 
 _REKEY = "It goes on once all have the same key, also those that 'removed: keep' keeps."
 _REROUTE = "Give one of them a route of its own, or exclude it."
@@ -39,6 +41,15 @@ class _Claim:
 
     def __str__(self) -> str:
         return f"{self.name[1]} of {self.name[0]}"
+
+
+def namesakes(style: Style, states: Mapping[str, State], late: Collection[Name]) -> tuple[Refusal, ...]:
+    """For a sink of messages: the `late` tables whose topic is another's only once its name is made legal."""
+    names = [
+        (track, t.table) for track, state in states.items() for t in state.tables.values() if t.delivered
+    ]
+    ranked = sorted(names, key=lambda name: (name in late, name))
+    return tuple(Refusal(*name, cause, _REROUTE) for name, cause in clashes(style, ranked) if name in late)
 
 
 class Placing:

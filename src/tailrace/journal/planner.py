@@ -10,7 +10,7 @@ from typing import Literal
 
 from tailrace.journal import codec
 from tailrace.journal.board import Heads
-from tailrace.journal.placing import Placing, Work
+from tailrace.journal.placing import Placing, Work, namesakes
 from tailrace.journal.records import Footer, Piece, State
 from tailrace.journal.root import Journal
 from tailrace.journal.shapes import Member, Name, Shapes
@@ -18,6 +18,7 @@ from tailrace.journal.store import Store
 from tailrace.journal.track import Track
 from tailrace.model.policy import Policy
 from tailrace.model.schema import TableId
+from tailrace.model.style import Style
 
 Cut = dict[str, int]  # a segment of each track, by name
 Takes = Literal["tables", "messages", "times"]  # what a sink does; `times` is the differential format
@@ -113,9 +114,9 @@ class _Span:
 
 
 class Planner:
-    def __init__(self, journal: Journal, takes: Takes) -> None:
+    def __init__(self, journal: Journal, takes: Takes, style: Style) -> None:
         self._journal = journal
-        self._takes = takes
+        self._takes, self._style = takes, style
         self._timed_at: float | None = None
         self._quiet: Cut = {}  # nothing to deliver lies between the last plan's end and this
         self._states: dict[str, State] = {}
@@ -143,6 +144,11 @@ class Planner:
         )
         refills += [(reload.track, reload.table) for reload in asked]
         if self._takes != "tables":  # any tables may share a topic, so there are no places to give out
+            if fresh or policy != before.policy:
+                style = replace(self._style, routes=policy.routes)
+                late = fresh | before.refused.keys()
+                shapes = replace(shapes, refusals=namesakes(style, self._states_at(ends), late))
+                refills += sorted(before.refused.keys() - shapes.refused.keys())
             retried = tuple(Reload(*name) for name in dict.fromkeys(refills))
             return self._timed(Plan(last.number + 1, last.end, ends, retried, last.shapes), last), shapes
         work: dict[TableId, Work] = {}

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from tailrace.journal import codec
 from tailrace.journal.lease import Lease
@@ -17,9 +18,11 @@ from tailrace.journal.shapes import Name, Shapes
 from tailrace.journal.track import Track
 from tailrace.model.policy import Policy
 from tailrace.model.schema import TableId
+from tailrace.model.style import Style
 
 _KEPT = 64
 _TIDY_EVERY = 4
+_MOST_RETRIES = 100  # of held tables in one plan, as its mark must have room for their refusals
 _USUAL = Policy()
 
 
@@ -30,12 +33,15 @@ class _Done:
 
 
 class Plans:
-    def __init__(self, journal: Journal, sink: str, takes: Takes = "tables") -> None:
+    def __init__(
+        self, journal: Journal, sink: str, takes: Takes = "tables", style: Style | None = None
+    ) -> None:
         self._journal = journal
         self._store = journal.store
         self._sink = sink
         self._folder = f"sinks/{sink}/plans"
-        self._planner = Planner(journal, takes)
+        self._planner = Planner(journal, takes, style or Style())
+        self._most_reloads = None if takes == "tables" else _MOST_RETRIES
         self._last = Plan()
         self.reloads = Inbox(self._store, f"sinks/{sink}/reloads", Reload)
 
@@ -72,7 +78,10 @@ class Plans:
         return self.held_after(plan.number if done else plan.number - 1).refused()
 
     def held_after(self, number: int) -> Held:
-        return self._done(number).held
+        done = codec.load(_Done, self._store, name := self._name(number, "done"))
+        if done is None and number > max(0, self.last()[0].number - 2):  # else a rival has long since gone on
+            raise codec.damaged(self._store, name, "it is missing")
+        return (done or _Done()).held
 
     def is_done(self, number: int) -> bool:
         last, done = self.last()
@@ -88,7 +97,7 @@ class Plans:
         last, done = self.last()
         if not done:
             return last
-        reloads = self.reloads.pending()
+        reloads = dict(islice(self.reloads.pending().items(), self._most_reloads))
         if (found := self._planner.after(last, policy, list(reloads.values()))) is None:
             return last
         plan, shapes = found
@@ -148,10 +157,8 @@ class Plans:
             lease.check_patience()
 
     def _substituted(self, number: int) -> Counter[TableId]:
-        return Counter(dict(self._done(number).substituted))
-
-    def _done(self, number: int) -> _Done:
-        return codec.load(_Done, self._store, self._name(number, "done")) or _Done()
+        done = codec.load(_Done, self._store, self._name(number, "done")) or _Done()
+        return Counter(dict(done.substituted))
 
     def _name(self, number: int, kind: str) -> str:
         return f"{self._folder}/{number:020d}.{kind}"

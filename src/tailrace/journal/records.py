@@ -100,6 +100,7 @@ class TableState:
     stale_at: int = 0  # the last segment that said so
     read_time: float = 0.0  # of its last snapshot, repair or scheduled check
     paused: int = 0  # the segment from which it is
+    returning: bool = False  # it was gone, and has not been read since
 
     @property
     def held(self) -> bool:

@@ -173,7 +173,10 @@ class Stretches:
 
 
 def within(strand: Strand, numbers: range) -> Strand | None:
-    """The changes whose numbers are in a range. One that it cuts in two counts as the later side's."""
+    """The changes whose numbers are in a range. One that it cuts in two counts as the later side's.
+
+    An announcement has the number of the change after it, so an odd bound parts the two.
+    """
     count = len(strand.images)
     if not count:
         return strand if strand.number in numbers else None
@@ -183,16 +186,17 @@ def within(strand: Strand, numbers: range) -> Strand | None:
         return at - (at < count and strand.images["op"][at].as_py() == Op.AFTER)
 
     start, stop = index(numbers.start), index(numbers.stop)
-    if (start, stop) == (0, count):
+    announces = strand.announces and strand.number in numbers
+    if (start, stop, announces) == (0, count, strand.announces):
         return strand
-    if start >= stop:
+    if start >= stop and not announces:
         return None
     return replace(
         strand,
         number=strand.number + NUMBERS_PER_IMAGE * start,
         images=strand.images.slice(start, stop - start),
         places=strand.places.slice(start, stop - start),
-        announces=strand.announces and not start,
+        announces=announces,
         opens=strand.opens and not start,
         closes=strand.closes and stop == count,
         row_places=strand.row_places and strand.row_places.slice(start, stop - start),

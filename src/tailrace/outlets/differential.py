@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.formats.differential import Progress, Updates, avro_schema, subject
+from tailrace.formats.differential import Progress, Updates, avro_schema
 from tailrace.formats.topics import Topic, routed_images, routed_schema, topic_of
 from tailrace.journal import Journal
 from tailrace.journal.history import History
@@ -49,12 +49,11 @@ class Differential:
             yield each if isinstance(each, Messages) else self.progress(each)
 
     def steps(self, members: Sequence[Name], span: Span) -> Iterator[Step]:
+        hidden = [self._hidden(members, cut) for cut in (span.start, span.end)]
         for name, table in members:
             track, start, end = Track(self._journal, name), span.start.get(name, 0), span.end.get(name, 0)
-            if end <= start:
-                continue
-            pieces = self.pieces(name, span).get(table, [])
-            was, now = (self._shows((name, table), cut) for cut in (start, end))
+            pieces = self.pieces(name, span).get(table, []) if end > start else []
+            was, now = ((name, table) not in names for names in hidden)
             if was and now and not any(piece.truncate or piece.previous for piece in pieces):
                 yield from steps(track, pieces)
             elif was or now:  # all its rows are others now, or are written otherwise
@@ -83,10 +82,6 @@ class Differential:
             return statement.messages(self._registry)
         except Refused as error:
             raise Refused(error.cause, error.remedy, statement.topic) from None
-
-    def subjects(self, topic: str, members: Sequence[Name]) -> dict[str, str]:
-        heads = {name: Track(self._journal, name).head() for name, _ in members}
-        return {subject(topic): self._shape(members, heads)} if self._style.avro else {}
 
     def topic(self, name: Name) -> Topic:
         return topic_of(self._style, name[0].partition("/")[0], name[1])
@@ -117,13 +112,26 @@ class Differential:
         known[:] = [*known[-1:], found or Track(self._journal, track).state(segment)]
         return known[-1]
 
-    def _shows(self, name: Name, segment: int) -> bool:
-        """As in a merged table, the rows of a member that is gone make way for those of its successor."""
-        topic = self.topic(name)
-        if topic.keep_removed or not (topic.tenancy or topic.mixed):
-            return True
-        state = self.state(name[0], segment).tables.get(name[1])
-        return state is None or state.status != "gone" or bool(state.paused)
+    def _hidden(self, members: Sequence[Name], cut: dict[str, int]) -> set[Name]:
+        """Those that are gone, if a route merges them or the same table has come from another partition."""
+        hidden: set[Name] = set()
+        rivals: dict[object, list[tuple[bool, float, Name]]] = {}
+        for name in members:
+            topic = self.topic(name)
+            purged = not topic.keep_removed and (topic.mixed or bool(topic.tenancy))
+            state = (
+                self.state(name[0], cut.get(name[0], 0)).tables.get(name[1])
+                if purged or members[1:]
+                else None
+            )
+            if state and state.delivered:
+                there = not (state.returning or (state.status == "gone" and not state.paused))
+                hidden |= {name} if purged and not there else set()
+                place = (topic.values, name[1].name if topic.tenancy else name[1])
+                rivals.setdefault(place, []).append((there, state.read_time, name))
+        return hidden | {
+            name for some in rivals.values() for there, _, name in sorted(some)[:-1] if not there
+        }
 
     def _earlier(self, track: Track, table: TableId, segment: int) -> list[Piece]:
         """The pieces of a table's content at a segment, then an empty one with its schema there."""

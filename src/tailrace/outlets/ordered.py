@@ -54,7 +54,7 @@ class OrderedCourse:
 
     def rejection(self, error: Refused) -> Rejection | None:
         name = error.table and (error.track, error.table)
-        return Rejection(error.cause, error.remedy, name=name, number=error.number) if name else None
+        return Rejection(error.cause, error.remedy, name=name, number=error.number | 1) if name else None
 
     def committed(self, batches: Sequence[At]) -> None:
         """The mark says all."""

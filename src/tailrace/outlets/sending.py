@@ -34,25 +34,36 @@ def takes(style: Style) -> Takes:
 
 def begin(journal: Journal, spec: SinkSpec) -> None:
     """At each start. What was refused is tried again, since a setting may have changed."""
-    fix_scheme(journal, spec.name, open_stream(spec).style)
-    plans = Plans(journal, spec.name)
-    for name in plans.refused():
+    style, plans = open_stream(spec).style, Plans(journal, spec.name)
+    fix_scheme(journal, spec.name, style, spec.url)
+    (plan, done), refused = plans.last(), plans.refused()
+    if (
+        not done
+        and (mark := codec.load(Mark, journal.store, _mark_file(spec.name)))
+        and mark.plan == plan.number
+    ):
+        refused |= Sending(journal, spec.name, style, plan).course.held(mark).refused()
+    for name in refused:
         plans.reloads.send(Reload(*name))
 
 
 def send_due(journal: Journal, spec: SinkSpec, plans: Plans | None = None) -> None:
     """All that is due, with no Spark. It counts as a start unless `plans` are those of an earlier call."""
     sink = open_stream(spec)
-    fix_scheme(journal, spec.name, sink.style)
-    plans = plans or Plans(journal, spec.name, takes(sink.style))
+    fix_scheme(journal, spec.name, sink.style, spec.url)
+    plans = plans or Plans(journal, spec.name, takes(sink.style), sink.style)
     while not plans.is_done((plan := plans.due(spec.policy)).number):
         Sending(journal, spec.name, sink.style, plan).write(sink)
+
+
+def _mark_file(sink: str) -> str:
+    return f"sinks/{sink}/mark.json"
 
 
 class Sending:
     def __init__(self, journal: Journal, sink: str, style: Style, plan: Plan) -> None:
         self._store, self._sink, self._plan = journal.store, sink, plan
-        self._plans, self._file = Plans(journal, sink), f"sinks/{sink}/mark.json"
+        self._plans, self._file = Plans(journal, sink), _mark_file(sink)
         self.start = Mark(plan.number, hashlib.sha256(codec.dump(plan)).hexdigest()[:16])
         self._mark = self.start
         style = replace(style, routes=shapes_of(journal, plan).policy.routes)
@@ -124,6 +135,8 @@ class Sending:
     def _reject(self, error: Refused) -> None:
         new, others = self.course.rejection(error), self._mark.rejections
         old = new and next((r for r in others if (r.name, r.topic) == (new.name, new.topic)), None)
+        if new and old and old.number == new.number and new.number % 2:  # so it was the announcement
+            new = replace(new, number=new.number - 1)
         if new is None or (old and old.number <= new.number):
             raise Unavailable(
                 f"A record for {error.topic or self._sink} was refused: {error.cause}", error.remedy

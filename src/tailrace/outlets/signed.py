@@ -18,8 +18,8 @@ from tailrace.journal import fill
 from tailrace.journal.history import History, Indexes, hashes, row_digests
 from tailrace.journal.records import Piece, since_truncate
 from tailrace.journal.track import Track
-from tailrace.model.changes import Op, batch_schema, conform
-from tailrace.model.fold import last_per_key, net_counts, number_distinct, values_of
+from tailrace.model.changes import Op, conform
+from tailrace.model.fold import last_per_key, number_distinct, values_of
 from tailrace.model.schema import Schema
 
 _STEP_BYTES = 32 << 20
@@ -97,22 +97,28 @@ def _keys_alone(images: pa.Table, schema: Schema) -> pa.Table:
 
 
 def _keyless(history: History, first: Piece, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:
-    """A row has as many copies as its images add up to, but never fewer than none."""
-    rows, counts = net_counts(changes, schema)
-    if not len(rows):
-        return batch_schema(schema).empty_table(), counts
-    places, values, had = (
-        history.before(first.number or 0),
-        values_of(rows, schema.live),
-        np.zeros_like(counts),
-    )
+    numbers, last = number_distinct(values_of(changes, schema.live))
+    places, rows = history.before(first.number or 0), changes.take(last)
+    values, earlier = values_of(rows, schema.live), [np.zeros((2, 0), np.int64)]
 
     def visit(piece: Piece, cells: Indexes) -> Indexes:
         images = conform(next(fill.complete(history.track, [piece], old=True))[1], schema)
         which = pc.index_in(values_of(images, schema.live), values.take(cells)).fill_null(-1).to_numpy()
-        np.add.at(had, cells[which[which >= 0]], np.sign(images["op"].to_numpy())[which >= 0])
+        earlier.append(np.stack([cells[which[which >= 0]], np.sign(images["op"].to_numpy())[which >= 0]]))
         return cells
 
     history.index(places, schema).walk(hashes(values), places.stop, visit)
-    diffs = np.maximum(had + counts, 0) - np.maximum(had, 0)
+    before = np.concatenate(earlier[::-1], axis=1)
+    after = np.concatenate([before, np.stack([numbers, np.sign(changes["op"].to_numpy())])], axis=1)
+    diffs = _copies(after, len(rows)) - _copies(before, len(rows))
     return rows.filter(diffs != 0), diffs[diffs != 0]
+
+
+def _copies(images: NDArray[np.int64], count: int) -> Diffs:
+    """Of each row, after images given as its number and a sign. A row that is not there stays at none."""
+    numbers, signs = images[:, np.argsort(images[0], kind="stable")]
+    totals, lowest = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    np.add.at(totals, numbers, signs)
+    running = np.cumsum(signs)
+    np.minimum.at(lowest, numbers, running - (running - signs)[np.searchsorted(numbers, numbers)])
+    return totals - lowest

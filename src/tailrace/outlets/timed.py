@@ -45,6 +45,7 @@ class TimedCourse:
         self._journal, self._plan, self._style = journal, plan, style
         self._file = f"sinks/{sink}/progress.json"
         self._stalls = {stall.topic: stall for stall in held.topics}
+        self._unsent, self._shapes = held.unsent(), shapes_of(journal, plan)
         self._reader = _reader(journal, sink, style)
         self._pending: dict[At, Progress] = {}
 
@@ -98,7 +99,8 @@ class TimedCourse:
                 )
             elif work.waits:
                 stalls.append(stall)
-        return Held(topics=tuple(stalls))
+        nowhere = (Span(0, self._plan.time),)
+        return Held(topics=(*stalls, *(Stall("", (name,), nowhere) for name in self._shapes.refused)))
 
     def _due(self, mark: Mark) -> Iterator[_Work]:
         refused = {rejection.topic for rejection in mark.rejections}
@@ -108,8 +110,9 @@ class TimedCourse:
     def _works(self) -> list[_Work]:
         plan, works = self._plan, []
         whole = Span(plan.lower, plan.time, plan.start, plan.end)
-        by_policy, asked = shapes_of(self._journal, plan).held, {(r.track, r.table) for r in plan.reload}
+        by_policy, asked = self._shapes.held, {(r.track, r.table) for r in plan.reload}
         for part, (topic, members) in enumerate(self._reader.topics(plan.end).items(), 1):
+            members = [name for name in members if name not in self._shapes.refused]
             tracks = {track for track, _ in members}
             start, end = ({t: cut[t] for t in sorted(tracks) if t in cut} for cut in (plan.start, plan.end))
             waits = any(name in by_policy for name in members)
@@ -117,6 +120,8 @@ class TimedCourse:
                 last = stall.spans[-1]
                 spans = (*stall.spans, Span(last.time + 1, plan.time, last.end, end))
                 waits |= bool(stall.cause) and asked.isdisjoint(members)
+            elif any(name in self._unsent for name in members):  # a route has moved them here
+                spans = (Span(0, plan.time, {}, end),)
             else:
                 firsts = (self._reader.pieces(track, whole).get(table, [])[:1] for track, table in members)
                 new = all(first and first[0].first for first in firsts)

@@ -104,7 +104,7 @@ class PlanReader(DataSourceStreamReader):
     def plans(self) -> Plans:
         self._unpack()
         style = self._options.style
-        return Plans(self._journal, self._options.sink, takes(style) if style else "tables")
+        return Plans(self._journal, self._options.sink, takes(style) if style else "tables", style)
 
     def packs(self, number: int) -> Sequence[object]:
         options = self._options
