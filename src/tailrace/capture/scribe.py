@@ -305,7 +305,9 @@ class Scribe:
         requested = state.requested and status in ("snapshot", "repair")
         epoch, since = state.epoch + 1, self._writer.next
         self._update(table, status=status, cause=cause, epoch=epoch, since=since, requested=requested)
-        if state.returning != (returning := (state.returning or state.status == "gone") and status not in ("live", "gone")):
+        if state.returning != (
+            returning := (state.returning or state.status == "gone") and status not in ("live", "gone")
+        ):
             self._update(table, returning=returning)
 
     def _count_substituted(self, table: TableId, count: int) -> None:
