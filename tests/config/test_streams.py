@@ -103,6 +103,11 @@ def test_a_sink_checks_its_format(loaded):
 def test_the_command_line_changes_the_gateways_format_but_not_its_topics():
     spec = ServeSpec(style=Style("debezium", (Route("*", "all"),), "erp", schemas=True))
     assert overridden(spec, None, "debezium") == spec
+    picky = ServeSpec(style=Style(schemas=True, truncates=False, transaction_topic=True))
+    assert overridden(picky, None, "debezium-avro").style == Style(
+        "debezium-avro", truncates=False, transaction_topic=True
+    )
+    assert overridden(picky, None, "flat").style == Style("flat", truncates=False, tombstones=False)
     assert overridden(spec, "1", "maxwell") == ServeSpec(
         "127.0.0.1:1", style=Style("maxwell", spec.style.routes, "erp")
     )
@@ -116,7 +121,8 @@ def test_a_file_that_no_longer_has_serve_does_not_get_it_from_the_journal(tmp_pa
     assert configure(Arguments(file=file)).serve is None
 
 
-def test_any_header_may_be_a_secret(loaded):
-    config = loaded(SOURCE + "sink: {url: 'https://h/', headers: {X-Auth: hunter2}}")
-    assert config.sinks[0].options["headers"]["X-Auth"].reveal() == "hunter2"
+@pytest.mark.parametrize(("key", "name"), [("headers", "X-Auth"), ("properties", "sasl.oauthbearer.config")])
+def test_settings_that_may_hold_a_secret_are_kept_as_one(loaded, key, name):
+    config = loaded(SOURCE + f"sink: {{url: 'https://h/', {key}: {{{name}: hunter2}}}}")
+    assert config.sinks[0].options[key][name].reveal() == "hunter2"
     assert "hunter2" not in json.dumps(config.to_json())

@@ -119,7 +119,7 @@ class Gateway:
     def client(self):
         return Client(self.port)
 
-    def get(self, path, login=None, method="GET", authority=None):
+    def get(self, path, login=None, method="GET", authority=None, body=None):
         """From the registry: the status and the JSON."""
         if authority:
             http = HTTPSConnection(HOST, self.port, context=ssl.create_default_context(cafile=authority))
@@ -127,7 +127,7 @@ class Gateway:
             http = HTTPConnection(HOST, self.port)
         with closing(http):
             headers = {"Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else {}
-            http.request(method, path, headers=headers)
+            http.request(method, path, body, headers=headers)
             answer = http.getresponse()
             return answer.status, json.loads(answer.read())
 

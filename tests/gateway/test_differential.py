@@ -5,16 +5,18 @@ from collections import Counter
 import pytest
 
 from tailrace.formats import differential
-from tailrace.gateway import limits, ticks
+from tailrace.gateway import limits, serve, spool, ticks
 from tailrace.gateway.cache import Cache
 from tailrace.journal import writer
 from tailrace.model import events
 from tailrace.model.changes import Op
+from tailrace.model.errors import ConfigError
 from tailrace.model.routes import Route
 from tailrace.model.schema import TableId
 from tailrace.model.style import Style
 from tailrace.outlets.differential import Differential
 from tests.gateway.support import OTHER, TOPIC, Feed, Gateway, batches, decoded, take
+from tests.harness import eventually
 from tests.memory import changes
 
 
@@ -96,7 +98,8 @@ def test_time_goes_on_while_nothing_changes(feed, monkeypatch):
 def test_a_time_larger_than_the_cache_is_made_once(feed, monkeypatch):
     monkeypatch.setattr(differential, "_MESSAGE_BYTES", 2000)
     monkeypatch.setattr(differential, "_BATCH_BYTES", 5000)
-    monkeypatch.setattr(limits, "CACHE_BYTES", (32 << 20) + 30_000)
+    monkeypatch.setattr(limits, "CACHE_BYTES", 30_000)
+    monkeypatch.setattr(spool, "_MEMORY_BYTES", 1000)
     made, messages = [], Differential.messages
     monkeypatch.setattr(Differential, "messages", lambda *all: made.append(all[-1]) or messages(*all))
     feed.insert(range(2000))
@@ -126,3 +129,14 @@ def test_rival_gateways_share_their_ticks_which_rise_whatever_the_clock_does(fee
         each.advance(heads, reached.append)
     assert [one[n] for n in (1, 2)] == [ticks.Tick(5, {"a": 1}), ticks.Tick(6, {"a": 2, "b": 1})]
     assert (one.last, other.last, reached[-1]) == (2, 2, {"a": 2, "b": 1})
+
+
+def test_a_topic_that_has_been_served_keeps_its_tables(feed):
+    feed.create(OTHER)
+    with Gateway(feed.journal, "differential", style=Style(routes=(Route("t", "all"),))):
+        eventually(lambda: feed.journal.store.names("serve/times"))
+    with Gateway(feed.journal, "differential", style=Style(routes=(Route("*", "new"),))):
+        eventually(lambda: len(feed.journal.store.names("serve/namings")) == 2)
+    joined = Gateway(feed.journal, "differential", style=Style(routes=(Route("*", "all"),)))
+    with pytest.raises(ConfigError, match="topic all has been served with other tables"):
+        serve(feed.journal, joined.spec, lambda: True, print)

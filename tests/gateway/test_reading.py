@@ -202,13 +202,6 @@ def test_tables_that_share_a_topic_keep_their_partitions(tmp_path):
                 assert keys == [{"tenant": "m", "id": 5}, {"tenant": "z", "id": 6}, {"tenant": "a", "id": 7}]
 
 
-def test_names_that_collide_share_a_topic(feed, client):
-    tables = [TableId("db", "a b"), TableId("db", "a/b")]
-    feed.create(*tables)
-    feed.insert([1], tables[1])
-    assert [ids(client.read("main.db.a_b", partition)) for partition in (0, 1)] == [[], [1]]
-
-
 def test_a_refused_change_stops_its_partition_there(feed, served, client, monkeypatch):
     def refusing(self, stretch, **options):
         (strand,) = stretch.strands
@@ -288,3 +281,12 @@ def test_a_journal_on_an_object_store_is_served(s3):
     with gateway, gateway.consumer("g") as consumer:
         consumer.subscribe([TOPIC])
         assert ids(take(consumer, 1)) == [3]
+
+
+def test_a_table_whose_name_becomes_anothers_topic_is_not_served(feed):
+    first, second = TableId("db", "顧客"), TableId("db", "給与")
+    for table in first, second:
+        feed.create(table)
+    with Gateway(feed.journal) as gateway, gateway.consumer() as consumer:
+        assert list(consumer.list_topics(timeout=60).topics["main.db.__"].partitions) == [0]
+    assert any("does not serve db." in line and "both become the topic" in line for line in gateway.said)

@@ -1,6 +1,8 @@
 import json
 from http.client import HTTPConnection
 
+import fastavro
+
 from tailrace.gateway.schemas import Schemas
 from tailrace.model import events
 from tailrace.model.changes import Op
@@ -68,3 +70,18 @@ def test_a_connection_serves_several_requests(served):
         sockets.add(http.sock)
     http.close()
     assert len(sockets) == 1 and None not in sockets
+
+
+def test_a_schema_is_looked_up_however_a_client_prints_it(feed):
+    def look_up(body):
+        return gateway.get(VALUE.removesuffix("/versions"), method="POST", body=json.dumps(body))
+
+    with Gateway(feed.journal, "debezium-avro") as gateway:
+        _, latest = gateway.get(f"{VALUE}/latest")
+        reprinted = fastavro.parse_schema(json.loads(latest["schema"]))  # with full names, in another order
+        reprinted = {key: value for key, value in reprinted.items() if not key.startswith("__")}
+        assert json.dumps(reprinted, separators=(",", ":")) != latest["schema"]
+        assert look_up({"schema": json.dumps(reprinted)}) == (200, latest)
+        assert look_up({"schema": '"int"'})[1]["error_code"] == 40403
+        bad = [{}, [], {"schema": "3"}, {"schema": '{"type": "record", "name": 1, "fields": [1]}'}]
+        assert [look_up(body)[0] for body in bad] == [422] * 4

@@ -85,7 +85,7 @@ def framed(key, version, body):
         (framed(3, 1, struct.pack(">ih", 1, -1)), "impossible"),
         (framed(3, 1, struct.pack(">ih", 1, 9) + b"short"), "impossible"),
         (framed(3, 1, struct.pack(">ih", 1, 1) + b"\xff"), "does not follow"),
-        (framed(3, 1, struct.pack(">i", 250_001) + bytes(500_002)), "more than 250,000 items"),
+        (framed(3, 1, struct.pack(">i", 5005) + bytes(10_010)), "more than 5,004 items"),
         (b"GET /" + b"x" * 9000, "over 8,192 bytes"),
         (b"GET nonsense\r\n\r\n", "nor HTTP"),
     ],

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from tailrace import gateway
+from tailrace.capture.crew import Crew
 from tailrace.cli import checking, looking, running, signalling, verifying
 from tailrace.cli.output import say, show
 from tailrace.cli.reloading import Reloader
@@ -209,8 +210,9 @@ def serve(
     """Let Kafka clients read the journal, with no broker and no Spark."""
     setup = resume(Arguments((), config, journal))
     spec = overridden(setup.config.serve or ServeSpec(), listen, format)
-    with suppress(KeyboardInterrupt):
-        gateway.serve(setup.journal, spec, lambda: False, say)
+    with suppress(KeyboardInterrupt), Crew() as crew:  # in a thread, so that no request is interrupted
+        crew.start(lambda: gateway.serve(setup.journal, spec, crew.stopped, say))
+        crew.wait()
 
 
 @app.command()

@@ -12,6 +12,7 @@ from tailrace.model.spec import Secret
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _SECRET_WORD = (
     r"passw(?:or)?d|passphrase|secret|token|credential|authorization|signature|\b(?:pwd|sig|sas)\b|^headers$"
+    r"|oauthbearer\.config"
     r"|(?:api|access|account|private|sas)[._-]?key"
 )
 # Keys that say where a secret is or how it is used, such as `credentials.provider` and `token-uri`.

@@ -42,9 +42,7 @@ def overridden(spec: ServeSpec, listen: str | None, format: str | None) -> Serve
     if listen is not None:
         spec = replace(spec, listen=_address(Node(listen, "--listen", Path.cwd())))
     if format is not None:
-        style = Style(topic_prefix=spec.style.topic_prefix)
-        style = style.with_options("The command", {"format": format}, spec.style.routes)
-        spec = spec if style.format == spec.style.format else replace(spec, style=style)
+        spec = replace(spec, style=spec.style.in_format("The command", format))
     return spec
 
 

@@ -58,9 +58,14 @@ def topic_of(style: Style, source: str, table: TableId) -> Topic:
     return Topic(style.topic, own, mixed=True) if style.topic else Topic(own, own, wanted=wanted)
 
 
-def clashes(style: Style, tables: Iterable[tuple[str, TableId]]) -> Iterator[tuple[tuple[str, TableId], str]]:
-    """Those of the tables, each with its source or track, that meet an earlier one in a topic by accident."""
-    owners: dict[str, tuple[str, TableId]] = {}
+def clashes(
+    style: Style, tables: Iterable[tuple[str, TableId]], owners: dict[str, tuple[str, TableId]] | None = None
+) -> Iterator[tuple[tuple[str, TableId], str]]:
+    """Those of the tables, each with its source or track, that meet an earlier one in a topic by accident.
+
+    `owners` carries the earlier ones from call to call.
+    """
+    owners = {} if owners is None else owners
     for track, table in tables:
         topic = topic_of(style, track.partition("/")[0], table)
         wanted, owner = owners.setdefault(topic.name, (topic.wanted, table))

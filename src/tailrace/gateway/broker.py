@@ -103,7 +103,9 @@ class Broker:
                 configs=configs,
             )
 
-        return DescribeConfigsResponse(results=list(map(described, request.body.resources)))
+        return DescribeConfigsResponse(
+            results=await asyncio.to_thread(list, map(described, request.body.resources))
+        )
 
     async def produce(self, request: Request, caller: Caller) -> Any:
         if not request.body.acks:

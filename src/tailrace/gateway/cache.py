@@ -59,12 +59,6 @@ class Cache:
             self._items.move_to_end(key)
             return self._items[key][0]
 
-    def take(self, key: Hashable) -> Any:
-        with self._lock:
-            item, weight = self._items.pop(key, (None, 0))
-            self.weight -= weight
-            return item
-
     def put(self, key: Hashable, item: Weighed) -> None:
         weight = item.weight
         with self._lock:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tailrace.formats import differential
-from tailrace.formats.topics import legal, prefix_of, routed_schema, topic_of
+from tailrace.formats.topics import clashes, legal, prefix_of, routed_schema, topic_of
 from tailrace.gateway import limits
 from tailrace.gateway.asides import AsideLane
 from tailrace.gateway.cache import Cache
 from tailrace.gateway.index import Index
 from tailrace.gateway.lanes import Encoders, Label, Lane, TableLane
 from tailrace.gateway.ledger import Ledger
+from tailrace.gateway.namings import fix_naming
 from tailrace.gateway.schemas import Schemas
 from tailrace.gateway.ticks import Ticks
 from tailrace.gateway.timed import Differentials, TimedLane
@@ -33,7 +35,10 @@ class _Arrivals:
 class Catalog:
     """One thread calls `reach` and `tick`. Any may look, and finds that nothing ever shrinks."""
 
-    def __init__(self, journal: Journal, style: Style) -> None:
+    def __init__(self, journal: Journal, style: Style, say: Callable[[str], object]) -> None:
+        self._say = say
+        self._owners: dict[str, tuple[str, TableId]] = {}
+        self.tables, self._named = 0, False
         self.journal, self.style = journal, style
         self.topics: dict[str, list[Lane]] = {}
         self.indexes: dict[str, Index] = {}
@@ -83,6 +88,10 @@ class Catalog:
         """The last tick, if the format has them."""
         if self._ticks is None:
             return 0
+        if not self._named:
+            tables = [(track, table) for track, placed in self._placed.items() for table in placed]
+            fix_naming(self.journal.store, self.style, tables)
+            self._named = True
         if catch_up:
             self._ticks.catch_up(self.reach)
         self._ticks.advance({track: self.head(track) for track in self.indexes}, self.reach)
@@ -123,13 +132,19 @@ class Catalog:
         source = track.partition("/")[0]
         if track not in self._placed and style.family == "debezium":
             prefix = prefix_of(style, source)
-            if style.schema_topic:
+            if style.schema_topic and self.journal.kind(source) != "postgres":
                 self._append(AsideLane(Label(prefix, "schemas", track), index, self._of_schemas, self._cache))
             if style.transaction_topic:
                 label = Label(legal(f"{prefix}.transaction"), "transactions", track)
                 self._append(AsideLane(label, index, self._of_transactions, self._cache))
         self._placed.setdefault(track, set()).update(tables)
-        for table in tables:
+        self.tables += len(tables)
+        refused = {
+            name[1]: cause for name, cause in clashes(style, [(track, t) for t in tables], self._owners)
+        }
+        for table, cause in refused.items():
+            self._say(f"The gateway does not serve {table}, since {cause}. Give it a route.")
+        for table in (table for table in tables if table not in refused):
             topic = topic_of(style, source, table).name
             if self._encoders:
                 self._append(TableLane(topic, index, table, self._encoders, self._cache))

@@ -6,8 +6,9 @@ import asyncio
 import struct
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 from kafka.protocol.sasl import SaslAuthenticateResponse, SaslHandshakeResponse
 
@@ -30,6 +31,12 @@ _METHODS = (
 )  # as sizes, each is over a gigabyte
 _REFUSAL_SECONDS = 0.25  # which slows the guessing of passwords
 _SMALL = 64 << 10
+_QUICK = 4 << 10  # a larger request is decoded and answered in a thread, so that others need not wait
+T = TypeVar("T")
+
+
+async def _done(aside: bool, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if aside else work()
 
 
 class Unwelcome(Exception):
@@ -60,6 +67,7 @@ class Services:
     handlers: Mapping[int, Handler]  # by API
     registry: Callable[[registry.Query, Viewer], Awaitable[tuple[int, object]]]
     transit: Transit
+    most_items: Callable[[], int]  # in a request
 
 
 class Connection:
@@ -88,10 +96,14 @@ class Connection:
             if size > self._services.transit.room():
                 raise Unwelcome("too many large requests are under way")
             with self._services.transit.of(size):
-                await self._answer(wire.parse(await self._frame(size)), caller)
+                aside, frame = size > _QUICK, await self._frame(size)
+                request = await _done(aside, partial(wire.parse, frame, self._services.most_items()))
+                await self._send(
+                    await _done(aside, partial(request.answer, await self._response(request, caller)))
+                )
             start = b""
 
-    async def _answer(self, request: Request, caller: Caller) -> None:
+    async def _response(self, request: Request, caller: Caller) -> Any:
         if request.key == wire.API_VERSIONS:
             response = wire.api_versions(request.version)
         elif request.key == wire.SASL_HANDSHAKE:
@@ -100,7 +112,7 @@ class Connection:
             response = SaslAuthenticateResponse(error_code=Code.ILLEGAL_SASL_STATE)
         else:
             response = await self._services.handlers[request.key](request, caller)
-        await self._send(request.answer(response))
+        return response
 
     async def _log_in(self, start: bytes) -> Viewer:
         while (request := wire.parse(await self._small(start))).key == wire.API_VERSIONS:
@@ -154,6 +166,9 @@ class Connection:
                     raise Unwelcome("it gave a wrong user or password")
                 return
             self._admitted()
+            if query.looks_up:
+                with self._services.transit.of(query.length):
+                    query = replace(query, body=await self._frame(query.length))
             await self._send(registry.response(*await self._services.registry(query, viewer), query.last))
             if query.last:
                 return

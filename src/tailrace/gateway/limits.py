@@ -8,7 +8,8 @@ TRANSFER_SECONDS = 60.0  # to send the rest of a request, or to take an answer
 
 LOGIN_BYTES = 8 << 10  # of a request before login, and of any HTTP request
 REQUEST_BYTES = 8 << 20
-REQUEST_ITEMS = 250_000  # in all its lists together
+REQUEST_ITEMS, ITEMS_A_TABLE = 5000, 4  # in all its lists together
+SCHEMA_BYTES = 1 << 20  # of one that is looked up
 FETCH_BYTES = 16 << 20
 FETCH_SECONDS = 30.0
 TRANSIT_BYTES = 256 << 20  # of all requests and answers under way

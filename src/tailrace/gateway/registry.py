@@ -9,11 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import unquote
 
+from tailrace.gateway import limits
 from tailrace.gateway.catalog import Catalog
 from tailrace.gateway.wire import Malformed
 
+_PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 _FIXED: dict[tuple[str, ...], object] = {
     (): {},
     ("schemas", "types"): ["AVRO"],
@@ -34,6 +37,15 @@ class Query:
     user: bytes
     password: bytes
     last: bool  # the connection is to be closed, if only because a body follows
+    length: int = 0  # that is claimed for the body
+    body: bytes = b""
+
+    @property
+    def looks_up(self) -> bool:
+        """The one POST that only reads. Kafka Connect's converter makes it for each schema."""
+        return (self.method, self.path[:1], len(self.path)) == ("POST", ("subjects",), 2) and (
+            0 < self.length <= limits.SCHEMA_BYTES
+        )
 
     @classmethod
     def parse(cls, head: bytes) -> Query:
@@ -47,9 +59,8 @@ class Query:
             user, _, password = base64.b64decode(token if scheme.lower() == "basic" else "").partition(b":")
         body = "transfer-encoding" in fields or fields.get("content-length", "0") != "0"
         last = body or found[1] != "GET" or found[3] == "0" or "close" in fields.get("connection", "").lower()
-        return cls(
-            found[1], tuple(unquote(part) for part in found[2].split("/") if part), user, password, last
-        )
+        path = tuple(unquote(part) for part in found[2].split("/") if part)
+        return cls(found[1], path, user, password, last, _number(fields.get("content-length", "")))
 
 
 def response(status: int, body: object, last: bool) -> bytes:
@@ -71,6 +82,8 @@ class Registry:
         self._catalog, self._schemas, self._sees = catalog, catalog.schemas, sees
 
     def answer(self, query: Query) -> object:
+        if query.looks_up:
+            return self._look_up(query.path[1], query.body)
         if query.method != "GET":
             raise Failure(405, "This registry is read-only")
         match query.path:
@@ -100,6 +113,16 @@ class Registry:
             text if bare else {"subject": subject, "version": version, "id": ids[version - 1], "schema": text}
         )
 
+    def _look_up(self, subject: str, body: bytes) -> object:
+        try:
+            wanted = _normal(json.loads(json.loads(body)["schema"]))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise Failure(42201, "Invalid schema") from None
+        for version, number in reversed(list(enumerate(self._versions(subject), 1))):
+            if _normal(json.loads(self._schemas.text(number))) == wanted:
+                return self._version(subject, str(version), False)
+        raise Failure(40403, "Schema not found")
+
     def _schema(self, number: int, part: str) -> object:
         if not (subjects := list(filter(self._shows, self._schemas.subjects(number)))):
             raise Failure(40403, "Schema not found")
@@ -120,6 +143,25 @@ class Registry:
 
     def _shows(self, subject: str) -> bool:
         return self._sees(_topic(subject))
+
+
+def _normal(schema: Any, namespace: str = "") -> Any:
+    """With full names, since a client sends a schema as its own library prints it."""
+    if isinstance(schema, list):
+        return [_normal(branch, namespace) for branch in schema]
+    if not isinstance(schema, dict):
+        return schema if schema in _PRIMITIVES or "." in schema else f"{namespace}.{schema}".lstrip(".")
+    if len(schema) == 1 or schema["type"] in _PRIMITIVES:
+        return schema if len(schema) > 1 else _normal(schema["type"], namespace)
+    normal = dict(schema)
+    if "name" in normal:
+        normal["name"] = _normal(normal["name"], normal.pop("namespace", namespace))
+        namespace = str(normal["name"]).rpartition(".")[0]
+    for key in normal.keys() & {"items", "values"}:
+        normal[key] = _normal(normal[key], namespace)
+    if "fields" in normal:
+        normal["fields"] = [field | {"type": _normal(field["type"], namespace)} for field in normal["fields"]]
+    return normal
 
 
 def _topic(subject: str) -> str:

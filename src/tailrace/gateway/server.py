@@ -57,7 +57,7 @@ def run(
 class _Server:
     def __init__(self, journal: Journal, spec: ServeSpec, pool: Executor, complaints: Complaints) -> None:
         self._spec, self._complaints, self._tls = spec, complaints, tls_context(spec)
-        self._catalog = catalog = Catalog(journal, spec.style)
+        self._catalog = catalog = Catalog(journal, spec.style, complaints.say)
         self._follower = Follower(catalog, complaints)
         users, transit, broker = Users(spec.users), Transit(), Broker(catalog, self._follower)
         self._fetcher = fetcher = Fetcher(catalog, self._follower, pool, complaints, transit.room)
@@ -80,7 +80,7 @@ class _Server:
             admin.DescribeGroupsRequest.API_KEY: books.describe_groups,
             admin.DeleteGroupsRequest.API_KEY: books.delete_groups,
         }
-        self._services = Services(users, handlers, self._look_up, transit)
+        self._services = Services(users, handlers, self._look_up, transit, self._most_items)
         self._tasks: set[asyncio.Task[None]] = set()
         self._strangers: dict[asyncio.Task[None], None] = {}  # the oldest first
 
@@ -157,6 +157,9 @@ class _Server:
                 pass
             finally:
                 writer.transport.abort() if writer else client.close()
+
+    def _most_items(self) -> int:
+        return limits.REQUEST_ITEMS + limits.ITEMS_A_TABLE * self._catalog.tables
 
     def _admit(self, deadline: asyncio.Timeout) -> None:
         deadline.reschedule(None)

@@ -8,19 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.gateway.batches import Run
 from tailrace.gateway.cache import Cache
 from tailrace.gateway.index import Index
 from tailrace.gateway.lanes import Company, Label
+from tailrace.gateway.spool import Spool
 from tailrace.gateway.ticks import Ticks
 from tailrace.model.schema import TableId
-from tailrace.model.stream import Refused
 from tailrace.outlets.differential import Differential, Span
 
 _PLACE_BITS = 20
@@ -33,27 +31,14 @@ class Differentials:
     def __init__(self, make: Callable[[], Differential]) -> None:
         self._make, self._free = make, list[Differential]()
 
-    def records(self, topic: str, members: list[tuple[str, TableId]], span: Span) -> Iterator[pa.Table]:
+    def values(self, topic: str, members: list[tuple[str, TableId]], span: Span) -> Iterator[bytes]:
         encoder = None
         with suppress(IndexError):
             encoder = self._free.pop()
         encoder = encoder or self._make()
         for messages in encoder.messages(topic, members, span):
-            yield from (messages.records.slice(row, 1) for row in range(len(messages.records)))
+            yield from messages.records["value"].to_pylist()
         self._free.append(encoder)
-
-
-@dataclass(slots=True)
-class _Cursor:
-    """How far one tick's messages have been made. A first tick may hold more than the cache can."""
-
-    records: Iterator[pa.Table]
-    ahead: pa.Table | None  # None at the end
-    offset: int  # of that one
-
-    @property
-    def weight(self) -> int:
-        return 500 if self.ahead is None else 32 << 20
 
 
 class TimedLane:
@@ -113,29 +98,17 @@ class TimedLane:
         return self._ticks[last].time + 1
 
     def _run(self, tick: int, offset: int) -> Run:
-        time, stop, key = self._ticks[tick].time, (tick + 1) << _PLACE_BITS, (self, "cursor", tick)
+        time, stop, place = self._ticks[tick].time, (tick + 1) << _PLACE_BITS, offset & _PLACES
         if offset == stop - 1:  # where the marker is
             return Run(stop, time)
-        cursor: _Cursor | None = self._cache.take(key)  # so that no other thread moves it
-        try:
-            if cursor is None or cursor.offset > offset:
-                cursor = self._open(tick)
-            record = None
-            while cursor.ahead is not None and cursor.offset <= offset:
-                if cursor.offset & _PLACES == _PLACES - 1:
-                    raise Refused(f"one time has more than {_PLACES - 1:,} messages")
-                record = cursor.ahead if cursor.offset == offset else None
-                cursor.ahead, cursor.offset = next(cursor.records, None), cursor.offset + 1
-        except Refused as refusal:
-            return Run(offset, time, refusal=refusal)
-        self._cache.put(key, cursor)
-        if record is None:
-            return Run(stop, time)
-        return Run.of(record, np.array([offset]), stop if cursor.ahead is None else offset + 1, time)
+        spool = self._cache.get((self, "spool", tick), partial(self._spool, tick))
+        if place >= len(spool):
+            return Run(offset, time, refusal=spool.refusal) if spool.refusal else Run(stop, time)
+        last = place + 1 == len(spool) and not spool.refusal
+        return Run.of(spool.record(place), np.array([offset]), stop if last else offset + 1, time)
 
-    def _open(self, tick: int) -> _Cursor:
+    def _spool(self, tick: int) -> Spool:
         before, now = self._ticks[tick - 1], self._ticks[tick]
         members = [(index.track.name, table) for index, table in list(self.members)]
         span = Span(self._lower(tick), now.time, before.cut, now.cut)
-        records = self._differentials.records(self.label.topic, members, span)
-        return _Cursor(records, next(records), tick << _PLACE_BITS)
+        return Spool(self._differentials.values(self.label.topic, members, span), _PLACES - 1)

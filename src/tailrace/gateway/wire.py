@@ -94,7 +94,7 @@ class Request:
         return b"".join([struct.pack(">ii", len(body) + 4, self.correlation), body])
 
 
-def parse(frame: bytes) -> Request:
+def parse(frame: bytes, most_items: int = limits.REQUEST_ITEMS) -> Request:
     try:
         key, version, correlation, length = _HEADER.unpack_from(frame)
         start = _HEADER.size + max(0, length)
@@ -106,7 +106,7 @@ def parse(frame: bytes) -> Request:
         kind = _REQUESTS.get(key)
         if kind is None or version not in VERSIONS[kind]:
             raise Malformed(f"version {version} of API {key} is not served")
-        _Walk(frame, start).over(_layout(kind, version))
+        _Walk(frame, start, most_items).over(_layout(kind, version))
         return Request(key, version, correlation, client, kind.decode(memoryview(frame)[start:], version))
     except (struct.error, UnicodeDecodeError):
         raise Malformed("it does not follow the protocol") from None
@@ -131,8 +131,8 @@ class _Field:
 class _Walk:
     """Checks every length against the bytes that are there, and builds nothing."""
 
-    def __init__(self, frame: bytes, at: int) -> None:
-        self._frame, self._at, self._items = frame, at, 0
+    def __init__(self, frame: bytes, at: int, most_items: int) -> None:
+        self._frame, self._at, self._items, self._most = frame, at, 0, most_items
 
     def over(self, fields: tuple[_Field, ...]) -> None:
         for field in fields:
@@ -147,8 +147,8 @@ class _Walk:
                 self._at += max(0, count)
                 continue
             self._items += max(0, count)
-            if self._items > limits.REQUEST_ITEMS:
-                raise Malformed(f"it lists more than {limits.REQUEST_ITEMS:,} items")
+            if self._items > self._most:
+                raise Malformed(f"it lists more than {self._most:,} items")
             for _ in range(count):
                 self.over(field.items)
         if self._at > len(self._frame):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 from tailrace.buckets import is_url, normalised
+from tailrace.buckets.folders import make_folder, sync
 from tailrace.journal.remote import BucketStore
 from tailrace.model.errors import JournalFailure
 
@@ -84,12 +85,12 @@ class LocalStore:
     def create(self, name: str, chunks: Iterable[Chunk]) -> bool:
         path = self.root / name
         with self._draft(chunks, durable=True) as draft, self._explained():
-            _make_folder(path.parent)
+            make_folder(str(path.parent))
             try:
                 os.link(draft, path)
             except FileExistsError:
                 return False
-            _sync(path.parent)  # or a power cut could lose the name of what we go on to acknowledge
+            sync(str(path.parent))  # or a power cut could lose a name that we go on to acknowledge
         return True
 
     def upload(self, name: str, chunks: Iterable[Chunk]) -> None:
@@ -98,10 +99,10 @@ class LocalStore:
     def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
         path = self.root / name
         with self._draft([data], durable) as draft, self._explained():
-            _make_folder(path.parent)
+            make_folder(str(path.parent))
             os.replace(draft, path)
             if durable:
-                _sync(path.parent)
+                sync(str(path.parent))
 
     def read(self, name: str, start: int = 0, length: int = -1) -> bytes:
         with self._explained(), open(self.root / name, "rb") as file:
@@ -130,7 +131,7 @@ class LocalStore:
 
     def sync(self, folder: str) -> None:
         with suppress(FileNotFoundError), self._explained():
-            _sync(self.root / folder)
+            sync(str(self.root / folder))
 
     def sweep(self) -> None:
         for name in self.names(_TEMPORARY):
@@ -146,7 +147,7 @@ class LocalStore:
         draft = self.root / _TEMPORARY / uuid.uuid4().hex
         try:
             with self._explained():
-                _make_folder(draft.parent)
+                make_folder(str(draft.parent))
                 with open(draft, "wb") as file:
                     file.writelines(chunks)
                     file.flush()
@@ -173,18 +174,3 @@ class LocalStore:
                 f"Cannot use the journal {self.root}: {error.strerror or error}",
                 "It must be a writable folder on a file system that has hard links.",
             ) from None
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -51,6 +51,17 @@ class Style:
     def avro(self) -> bool:
         return self.format.endswith("-avro")
 
+    def in_format(self, subject: str, format: Any) -> Style:
+        """With those of its settings that the other format has too."""
+        new, usual = (Style().with_options(subject, {"format": name}) for name in (format, self.format))
+        kept = {
+            key: getattr(self, key)
+            for key, (families, _) in _KEYS.items()
+            if new.family in families and getattr(self, key) != getattr(usual, key)
+        }
+        new = replace(new, routes=self.routes, topic_prefix=self.topic_prefix, **kept)
+        return replace(new, schemas=new.schemas and not new.avro)
+
     def with_options(
         self,
         subject: str,
