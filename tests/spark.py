@@ -2,6 +2,7 @@
 
 import pytest
 
+import tailrace
 from tailrace.config import SparkSpec
 from tests.servers import need
 
@@ -13,3 +14,16 @@ def spark(tmp_path_factory):
     session = spark_session(SparkSpec(), tmp_path_factory.mktemp("spark") / "spark.log", capture_tasks=2)
     yield need(session.__enter__)
     session.__exit__(None, None, None)
+
+
+@pytest.fixture
+def run(spark, tmp_path, monkeypatch, capfd):
+    """A command on that session, which saves starting a JVM. Gives all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, expect=0):
+        code, said = tailrace.main(arguments), "".join(capfd.readouterr())
+        assert code == expect, said
+        return said
+
+    return run

@@ -17,7 +17,7 @@ from tests.harness import eventually
 from tests.pipeline.crash import DeltaLake
 
 
-def test_a_lake_that_was_edited_by_hand(shop, tmp_path):
+def test_a_lake_that_was_edited_by_hand(shop, run, tmp_path):
     lake, bank = DeltaLake(tmp_path / "lake"), Bank(shop, 3000, rest=0.02)
     shop.create("rates", "id BIGINT PRIMARY KEY, v INT")
     shop.create(
@@ -30,27 +30,27 @@ def test_a_lake_that_was_edited_by_hand(shop, tmp_path):
         with suppress(TableNotFoundError):
             return lake.rows(shop.table(name)) == Counter(shop.run(f"SELECT * FROM {name}"))
 
-    with bank, Instance(tmp_path, "run", shop.url, "delta:lake") as run:
-        eventually(lambda: run.check_running() or (equal("rates") and equal("fees")), 300)
-        assert "Verified 4 tables" in tailrace(tmp_path, "verify").stdout
+    with bank, Instance(tmp_path, "run", shop.url, "delta:lake") as pipeline:
+        eventually(lambda: pipeline.check_running() or (equal("rates") and equal("fees")), 300)
+        assert "Verified 4 tables" in run("verify")
 
         rates = lake.folder / shop.database / "rates"
         DeltaTable(rates).delete("id = 1")
         DeltaTable(rates).update({"v": "99"}, predicate="id = 2")
         write_deltalake(rates, pa.table({"id": [4], "v": pa.array([4], pa.int32())}), mode="append")
-        report = tailrace(tmp_path, "verify", expect=1).stdout
+        report = run("verify", expect=1)
         for finding in ("missing  id=1", "differs  id=2  in v", "extra    id=4", "1 of 4 tables failed"):
             assert finding in report
-        assert "Repaired 1 table" in tailrace(tmp_path, "verify", "--repair").stdout
+        assert "Repaired 1 table" in run("verify", "--repair")
         assert equal("rates")
 
         shop.run("DELETE FROM rates WHERE id = 1")
-        eventually(lambda: run.check_running() or equal("fees"))
+        eventually(lambda: pipeline.check_running() or equal("fees"))
         assert bank.committed > 100
-    assert f"{shop.database}.fees: stale: a foreign key cascades" in run.output()
+    assert f"{shop.database}.fees: stale: a foreign key cascades" in pipeline.output()
 
 
-def test_runs_that_end_and_what_they_leave_held(shop, tmp_path):
+def test_runs_that_end_and_what_they_leave_held(shop, run, tmp_path):
     """Server, Spark and Python are in three zones, and the times lie where Chicago's clocks change."""
     lake, environment = DeltaLake(tmp_path / "lake"), os.environ | {"TZ": "America/Chicago"}
     config = {
@@ -93,7 +93,7 @@ def test_runs_that_end_and_what_they_leave_held(shop, tmp_path):
     assert not json.loads(tailrace(tmp_path, "status", "--json", expect=1).stdout)["healthy"]
     tailrace(tmp_path, "resume", "t", expect=2)
     assert "Accepted: column n was added" in tailrace(tmp_path, "resume", "frozen").stdout
-    tailrace(tmp_path, "run", "--once")
+    run("run", "--once")
     assert [field.name for field in DeltaTable(lake.folder / shop.database / "frozen").schema().fields] == [
         "id",
         "n",

@@ -7,25 +7,12 @@ import pytest
 import yaml
 from pyspark.sql import SparkSession
 
-import tailrace
 from tailrace.model.errors import ConfigError
 from tailrace.model.schema import TableId
 from tailrace.pipeline import kit, slots
 from tailrace.pipeline.jobs import Spark
 from tailrace.sandbox.mysql import new_stage
 from tests.pipeline.crash import DeltaLake
-
-
-@pytest.fixture
-def run(spark, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, expect=0):
-        code, said = tailrace.main(arguments), "".join(capfd.readouterr())
-        assert code == expect, said
-        return said
-
-    return run
 
 
 def test_tenants_of_one_binlog_are_merged_paused_and_signalled(spark, run, mysql, tmp_path):

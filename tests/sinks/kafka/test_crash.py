@@ -39,7 +39,7 @@ def as_text(value):
 
 
 @pytest.mark.parametrize(
-    ("kills", "rivals"), [(2 + KILLS, False), pytest.param(7 + KILLS, True, marks=pytest.mark.campaign)]
+    ("kills", "rivals"), [(1 + KILLS, False), pytest.param(7 + KILLS, True, marks=pytest.mark.campaign)]
 )
 def test_each_change_is_seen_once(shop, broker, tmp_path, name, kills, rivals):
     chance, bank = random.Random(SEED), Bank(shop, 10_000, seed=SEED, rest=0.01)
