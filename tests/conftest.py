@@ -19,7 +19,13 @@ os.environ.setdefault("SPARK_SUBMIT_OPTS", "-Xverify:none")
 
 # Under `make test`, each lane is one process, whose tests share their servers.
 LANES = {
-    "postgres": ("tests/sources/postgres/", "tests/sinks/postgres/", "tests/catalog/"),
+    "postgres": (
+        "tests/sources/postgres/",
+        "tests/sinks/postgres/",
+        "tests/catalog/",
+        "tests/gateway/",
+        "tests/outlets/",
+    ),
     "spark": ("tests/cli/", "tests/pipeline/", "tests/reconcile/", "tests/sinks/lake/"),
     "mysql": ("",),
 }
