@@ -304,11 +304,16 @@ class Scribe:
         state = self._tables[table]
         requested = state.requested and status in ("snapshot", "repair")
         epoch, since = state.epoch + 1, self._writer.next
-        self._update(table, status=status, cause=cause, epoch=epoch, since=since, requested=requested)
-        if state.returning != (
-            returning := (state.returning or state.status == "gone") and status not in ("live", "gone")
-        ):
-            self._update(table, returning=returning)
+        returning = (state.returning or state.status == "gone") and status not in ("live", "gone")
+        self._update(
+            table,
+            status=status,
+            cause=cause,
+            epoch=epoch,
+            since=since,
+            requested=requested,
+            returning=returning,
+        )
 
     def _count_substituted(self, table: TableId, count: int) -> None:
         if count:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-_PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
+PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 
 
 def name(text: str) -> str:
@@ -17,7 +17,7 @@ def name(text: str) -> str:
 
 def full_name(text: str) -> str:
     *space, last = map(name, text.split("."))
-    return ".".join([*space, f"{last}_" if last in _PRIMITIVES else last])
+    return ".".join([*space, f"{last}_" if last in PRIMITIVES else last])
 
 
 def field_names(names: Sequence[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats import rows
+from tailrace.formats import avro, rows
 from tailrace.formats.consolidation import Consolidation, Diffs
 from tailrace.formats.encoder import ranked
 from tailrace.model.schema import Schema
@@ -35,9 +34,13 @@ class Progress:
     def messages(self, registry: Registry | None) -> Messages:
         counts = [(self.time, self.count)] * bool(self.count)
         if self.shape:
-            arrays = [[_long(self.lower)], [_long(self.time + 1)], [_long(t) + _long(n) for t, n in counts]]
-            body = b"".join(_long(len(items)) + b"".join(items) + b"\0" * bool(items) for items in arrays)
-            value = _frame(registry, self.topic, self.shape) + _long(1) + body
+            arrays = [
+                [avro.long(self.lower)],
+                [avro.long(self.time + 1)],
+                [avro.long(t) + avro.long(n) for t, n in counts],
+            ]
+            body = b"".join(avro.long(len(items)) + b"".join(items) + b"\0" * bool(items) for items in arrays)
+            value = _frame(registry, self.topic, self.shape) + avro.long(1) + body
         else:
             listed = [{"time": time, "count": count} for time, count in counts]
             progress = {"lower": [self.lower], "upper": [self.time + 1], "counts": listed}
@@ -71,7 +74,7 @@ class Updates:
                 for count, updates in _runs(self._updates(written, diffs)):
                     if shape:
                         value = b"".join(
-                            [_frame(registry, self._topic, shape), b"\0", _long(count), updates, b"\0"]
+                            [_frame(registry, self._topic, shape), b"\0", avro.long(count), updates, b"\0"]
                         )
                     else:
                         value = b'{"collection":%s,"updates":[%s]}' % (_json(self._topic), updates[:-1])
@@ -85,7 +88,9 @@ class Updates:
     def _updates(self, written: pa.Array, diffs: Diffs) -> pa.Array:
         distinct, of_row = np.unique(diffs, return_inverse=True)
         endings = [
-            _long(self._time) + _long(diff) if self._avro else b',"time":%d,"diff":%d},' % (self._time, diff)
+            avro.long(self._time) + avro.long(diff)
+            if self._avro
+            else b',"time":%d,"diff":%d},' % (self._time, diff)
             for diff in distinct.tolist()
         ]
         opening, nothing = (pa.scalar(b, pa.large_binary()) for b in (b'{"data":' * (not self._avro), b""))
@@ -146,16 +151,8 @@ def _messages(topic: str, time: int, values: list[bytes]) -> Messages:
 
 def _frame(registry: Registry | None, topic: str, shape: str) -> bytes:
     assert registry is not None
-    return b"\0" + registry.id(subject(topic), shape).to_bytes(4, "big")
-
-
-def _long(value: int) -> bytes:
-    rest, written = (value << 1) ^ (value >> 63), bytearray()
-    while rest > 0x7F:
-        written.append(rest & 0x7F | 0x80)
-        rest >>= 7
-    return bytes([*written, rest])
+    return avro.frame(registry.id(subject(topic), shape))
 
 
 def _json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return avro.text(value).encode()

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.formats.topics import Topic, routed_images, routed_schema, topic_of
+from tailrace.formats.topics import Topic, blaming, routed_schema, routed_strand, topic_of
 from tailrace.model.schema import Schema, TableId
-from tailrace.model.stream import RECORDS, Messages, Refused, Registry, Strand, Stretch
+from tailrace.model.stream import RECORDS, Messages, Registry, Strand, Stretch
 from tailrace.model.style import Style
 
 # An image's `order` is multiplied by this, so that several messages can stand before, at and after it.
@@ -72,17 +71,12 @@ class Encoder:
         rest = list(self._format.boundaries(stretch)) if others else []
         for index, strand in enumerate(stretch.strands):
             topic = topic_of(self._style, stretch.source, strand.table)
-            try:
-                strand = _routed(strand, topic)
+            with blaming(stretch, strand, topic):
+                strand = routed_strand(strand, topic)
                 if others and strand.announces:
                     first += _of_strand(self._format.announcement(stretch, strand, topic), index)
                 if changes and len(strand.images):
                     rest += _of_strand(self._format.changes(stretch, strand, topic), index)
-            except Refused as error:
-                number = max(strand.number, error.number)
-                raise Refused(
-                    error.cause, error.remedy, topic.name, stretch.track, strand.table, number
-                ) from None
         records = pa.concat_tables([RANKED.empty_table(), *rest])
         ranks = records["rank"].to_numpy()
         if np.any(ranks[1:] < ranks[:-1]):
@@ -93,13 +87,6 @@ class Encoder:
         assert self._format is not None
         topic = topic_of(self._style, source, table)
         return self._format.subjects(kind, table, routed_schema(schema, topic.tenancy), topic)
-
-
-def _routed(strand: Strand, topic: Topic) -> Strand:
-    if not topic.tenancy:
-        return strand
-    images = routed_images(strand.images, strand.schema, topic)
-    return replace(strand, schema=routed_schema(strand.schema, topic.tenancy), images=images)
 
 
 def _of_strand(batches: Iterable[pa.Table], index: int) -> Iterator[pa.Table]:

@@ -10,8 +10,12 @@ import pyarrow.compute as pc
 def lines(records: pa.Table) -> memoryview:
     """Each value and a line feed. A tombstone has no line."""
     values = records["value"].drop_null().combine_chunks()
-    if not len(values):
-        return memoryview(b"")
-    ended = pc.binary_join_element_wise(values, *(pa.scalar(text, values.type) for text in (b"", b"\n")))
-    _, offsets, data = ended.buffers()
-    return memoryview(data)[: np.frombuffer(offsets, np.int64)[len(ended)]]
+    ending = (pa.scalar(text, values.type) for text in (b"", b"\n"))
+    return contiguous(pc.binary_join_element_wise(values, *ending)) if len(values) else memoryview(b"")
+
+
+def contiguous(values: pa.Array) -> memoryview:
+    """The bytes of a large_binary array's values, one after another."""
+    _, offsets, data = values.buffers()
+    ends = np.frombuffer(offsets, np.int64)[values.offset :]
+    return memoryview(data or b"").cast("B")[ends[0] : ends[len(values)]]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tailrace.formats._json import Cells, objects
 from tailrace.formats.encoder import RANKS, ranked
+from tailrace.formats.rows import single
 from tailrace.formats.topics import Topic
 from tailrace.model.changes import Op
 from tailrace.model.schema import Column, Schema, TableId
@@ -73,17 +74,17 @@ class Format:
         rows = np.flatnonzero((ops != Op.BEFORE) & (ops != Op.TRUNCATE))
         earlier = rows - (ops[rows] == Op.AFTER)
         numbers, at = strand.number + 2 * (start + earlier), pa.array(rows)
-        columns = {c.id: _whole(images[c.field]) for c in strand.schema.columns}
+        columns = {c.id: single(images[c.field]) for c in strand.schema.columns}
         cells = {c.id: _cells(c, columns[c.id]) for c in strand.schema.columns}
         members = [(c.name, cells[c.id]) for c in strand.schema.columns]
 
-        indexes = _whole(images["transaction"]).take(at)
-        micros = _whole(stretch.transactions["commit_time"]).take(indexes).view(pa.int64())
+        indexes = single(images["transaction"]).take(at)
+        micros = single(stretch.transactions["commit_time"]).take(indexes).view(pa.int64())
         parts = [_openings(table).take(ops[rows] - Op.DELETE), _text(micros.to_numpy() // 1_000_000)]
         xids = None
         if not strand.snapshot:
             if "xid" in stretch.transactions.schema.names:
-                xids = _whole(stretch.transactions["xid"]).take(indexes).cast(_TEXT)
+                xids = single(stretch.transactions["xid"]).take(indexes).cast(_TEXT)
                 parts += [_XID.take(xids.is_valid().cast(pa.int8())), xids]
             places = strand.row_places or strand.places
             place, last = (places[name].to_numpy()[start + rows] for name in ("place", "last"))
@@ -107,7 +108,7 @@ class Format:
             whole = _join(*(_as_java_prints(c, columns[c.id], cells[c.id], at) for c in key))
             spread = np.where(pc.binary_length(whole).to_numpy(), _spreads(whole), _spread("None"))
         elif self._by == "transaction_id" and not strand.snapshot:
-            ids = _whole(stretch.transactions["id"]).take(indexes).cast(_TEXT)
+            ids = single(stretch.transactions["id"]).take(indexes).cast(_TEXT)
             spread = _spreads(pc.coalesce(ids if xids is None else xids, ids, _scalar("null")))
         else:
             spread = self._same_spread(table)
@@ -172,10 +173,6 @@ def _scalar(text: str) -> pa.Scalar:
 def _join(*parts: str | pa.Array) -> pa.Array:
     given = [_scalar(part) if isinstance(part, str) else part for part in (*parts, "")]
     return pc.call_function("binary_join_element_wise", given, _NULL_IS_EMPTY)
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _text(numbers: NDArray[np.int64], absent: NDArray[np.bool_] | None = None) -> pa.Array:

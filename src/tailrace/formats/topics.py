@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.model.changes import META, batch_schema
 from tailrace.model.schema import Column, Schema, TableId
-from tailrace.model.stream import Refused
+from tailrace.model.stream import Refused, Strand, Stretch
 from tailrace.model.style import Style
 
 _LONGEST = 249
@@ -97,3 +98,20 @@ def routed_images(images: pa.Table, schema: Schema, topic: Topic) -> pa.Table:
     added = [pa.repeat(value, len(images)) for value in topic.values]
     columns = [*images.columns[: len(META)], *added, *images.columns[len(META) :]]
     return pa.Table.from_arrays(columns, schema=batch_schema(routed_schema(schema, topic.tenancy)))
+
+
+def routed_strand(strand: Strand, topic: Topic) -> Strand:
+    if not topic.tenancy:
+        return strand
+    images = routed_images(strand.images, strand.schema, topic)
+    return replace(strand, schema=routed_schema(strand.schema, topic.tenancy), images=images)
+
+
+@contextmanager
+def blaming(stretch: Stretch, strand: Strand, topic: Topic) -> Iterator[None]:
+    """A `Refused` comes out with the strand's table, and a number no lower than the strand's."""
+    try:
+        yield
+    except Refused as error:
+        number = max(strand.number, error.number)
+        raise Refused(error.cause, error.remedy, topic.name, stretch.track, strand.table, number) from None

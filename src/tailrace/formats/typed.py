@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.formats.topics import Topic, routed_images, routed_schema, topic_of
+from tailrace.formats.topics import Topic, blaming, routed_strand, topic_of
 from tailrace.model.changes import Op, as_rows
 from tailrace.model.schema import Schema
-from tailrace.model.stream import Refused, Strand, Stretch
+from tailrace.model.stream import Strand, Stretch
 from tailrace.model.style import Style
 
 OP_NAMES = {
@@ -62,10 +61,6 @@ def routed_strands(style: Style, stretch: Stretch) -> Iterator[tuple[int, Topic,
         if not len(strand.images):
             continue
         topic = topic_of(style, stretch.source, strand.table)
-        try:
-            schema = routed_schema(strand.schema, topic.tenancy)
-        except Refused as error:
-            place = (topic.name, stretch.track, strand.table, strand.number)
-            raise Refused(error.cause, error.remedy, *place) from None
-        images = routed_images(strand.images, strand.schema, topic)
-        yield index, topic, replace(strand, schema=schema, images=images)
+        with blaming(stretch, strand, topic):
+            strand = routed_strand(strand, topic)
+        yield index, topic, strand

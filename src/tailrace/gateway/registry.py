@@ -12,11 +12,11 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
+from tailrace.formats.avro import PRIMITIVES
 from tailrace.gateway import limits
 from tailrace.gateway.catalog import Catalog
 from tailrace.gateway.wire import Malformed
 
-_PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 _FIXED: dict[tuple[str, ...], object] = {
     (): {},
     ("schemas", "types"): ["AVRO"],
@@ -150,8 +150,8 @@ def _normal(schema: Any, namespace: str = "") -> Any:
     if isinstance(schema, list):
         return [_normal(branch, namespace) for branch in schema]
     if not isinstance(schema, dict):
-        return schema if schema in _PRIMITIVES or "." in schema else f"{namespace}.{schema}".lstrip(".")
-    if len(schema) == 1 or schema["type"] in _PRIMITIVES:
+        return schema if schema in PRIMITIVES or "." in schema else f"{namespace}.{schema}".lstrip(".")
+    if len(schema) == 1 or schema["type"] in PRIMITIVES:
         return schema if len(schema) > 1 else _normal(schema["type"], namespace)
     normal = dict(schema)
     if "name" in normal:

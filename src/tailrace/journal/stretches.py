@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -69,7 +70,7 @@ class Stretches:
             completed(track, piece) if want else track.images(piece, _META)
             for piece, want in zip(group.pieces, wanted, strict=True)
         ]
-        at = int(np.searchsorted(self._filled, index))
+        at = bisect_left(self._filled, index)
         before = self._filled[at - 1] if at else None
         at += at < len(self._filled) and self._filled[at] == index
         after = self._filled[at] if at < len(self._filled) else None
@@ -145,7 +146,7 @@ class Stretches:
 
     def _through(self, index: int) -> Counter[TableId]:
         """The changes of a group's last transaction, in that group and before it."""
-        chain, at = [], self._filled.index(index)
+        chain, at = [], bisect_left(self._filled, index)
         total = Counter[TableId]()
         while True:
             if (known := self._carried.get(self._filled[at])) is not None:

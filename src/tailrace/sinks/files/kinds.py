@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 import zstandard
 from numpy.typing import NDArray
 
-from tailrace.formats.lines import lines
+from tailrace.formats import avro
+from tailrace.formats.lines import contiguous, lines
 from tailrace.formats.typed import ends_of, routed_strands, typed
 from tailrace.model.stream import Messages
 from tailrace.model.style import Style
@@ -93,17 +94,23 @@ class Avro:
     def file(self, name: str, schema: Any, rows: pa.Table) -> bytes:
         sync = hashlib.sha256(name.encode()).digest()[:16]  # others draw it at random
         about = (b"avro.schema", schema.encode(), b"avro.codec", self._codec.encode())
-        parts = [b"Obj\x01", _long(2), *(_long(len(text)) + text for text in about), _long(0), sync]
+        parts = [
+            b"Obj\x01",
+            avro.long(2),
+            *(avro.long(len(text)) + text for text in about),
+            avro.long(0),
+            sync,
+        ]
         values = rows["value"].combine_chunks()
         blocks = np.cumsum(pc.binary_length(values).to_numpy()) // _BLOCK_BYTES
         _, starts, counts = np.unique(blocks, return_index=True, return_counts=True)
         for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
-            block = bytes(_bytes(values.slice(start, count)))
+            block = bytes(contiguous(values.slice(start, count)))
             if self._codec != "null":
                 block = (
                     zlib.compress(block, 3, -15) if self._codec == "deflate" else zstandard.compress(block)
                 )
-            parts += [_long(count), _long(len(block)), block, sync]
+            parts += [avro.long(count), avro.long(len(block)), block, sync]
         return b"".join(parts)
 
 
@@ -151,18 +158,3 @@ def _groups(*keys: NDArray[np.integer]) -> Sequence[NDArray[np.int64]]:
     rows = np.lexsort(keys)
     edges = np.flatnonzero(np.any([np.diff(key[rows]) for key in keys], axis=0)) + 1
     return sorted(np.split(rows, edges), key=lambda group: int(group[0])) if len(rows) else []
-
-
-def _bytes(values: pa.Array) -> memoryview:
-    _, offsets, data = values.buffers()
-    ends = np.frombuffer(offsets, np.int64)[values.offset :]
-    return memoryview(data or b"").cast("B")[ends[0] : ends[len(values)]]
-
-
-def _long(number: int) -> bytes:
-    """Avro's, of one that is not negative."""
-    number, text = number << 1, bytearray()
-    while number >= 0x80:
-        text.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*text, number])
