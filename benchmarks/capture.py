@@ -45,7 +45,7 @@ def run(bench: Bench) -> Iterator[Table]:
             label, count = f"{made.changes:,} {name}", made.changes
             theirs = Row(label, peer.name, count, peer.read(made))
             table.rows += [
-                Row(label, ours.name, count, ours.read(made), theirs, least_ratio=10, most_memory=300 * MB),
+                Row(label, ours.name, count, ours.read(made), theirs, least_ratio=20, most_memory=300 * MB),
                 theirs,
                 Row(label, _BARE, count, _bare_read(bench.folder, shop, before), theirs),
             ]

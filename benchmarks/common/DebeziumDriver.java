@@ -12,25 +12,43 @@ import java.util.List;
 import java.util.Properties;
 import java.util.concurrent.CountDownLatch;
 import java.util.zip.CRC32;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.serialization.StringSerializer;
 
 /**
  * Arguments: a properties file and a table's name. For each number on standard input, runs an engine from
  * the stored offset until that many changes of the table have become JSON, which is tallied and dropped.
- * For 0, runs it until the first change of any table.
+ * For 0, runs it until the first change of any table. If a broker and a topic follow the number, the JSON goes
+ * there instead, and is only counted.
  */
 public class DebeziumDriver implements DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> {
     private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
 
     private final String topicEnd;
     private final long wanted;
+    private final KafkaProducer<String, String> producer;
+    private final String topic;
     private final CountDownLatch done = new CountDownLatch(1);
     private final CRC32 crc = new CRC32();
     private byte[] line = new byte[0];
     private long inserts, updates, deletes, checksum, startedMicros, checkingNanos;
 
-    DebeziumDriver(String table, long wanted) {
+    DebeziumDriver(String table, String[] order) {
         this.topicEnd = "." + table;
-        this.wanted = wanted;
+        this.wanted = Long.parseLong(order[0]);
+        this.producer = order.length > 1 ? producer(order[1]) : null;
+        this.topic = order.length > 1 ? order[2] : null;
+    }
+
+    private static KafkaProducer<String, String> producer(String broker) {
+        Properties properties = new Properties();
+        properties.put("bootstrap.servers", broker);
+        properties.put("compression.type", "lz4");
+        properties.put("batch.size", 1 << 19);
+        properties.put("linger.ms", 50);
+        properties.put("buffer.memory", 128L << 20);
+        return new KafkaProducer<>(properties, new StringSerializer(), new StringSerializer());
     }
 
     public static void main(String[] arguments) throws Exception {
@@ -38,7 +56,7 @@ public class DebeziumDriver implements DebeziumEngine.ChangeConsumer<ChangeEvent
         for (String order; (order = orders.readLine()) != null; ) {
             Properties properties = new Properties();
             properties.load(new FileReader(arguments[0]));
-            new DebeziumDriver(arguments[1], Long.parseLong(order)).run(properties);
+            new DebeziumDriver(arguments[1], order.split(" ")).run(properties);
         }
         System.exit(0);
     }
@@ -58,6 +76,7 @@ public class DebeziumDriver implements DebeziumEngine.ChangeConsumer<ChangeEvent
         done.await();
         engine.close();
         thread.join();
+        if (producer != null) producer.close();
         System.out.println("stopped " + inserts + " " + updates + " " + deletes + " " + checksum);
     }
 
@@ -73,13 +92,17 @@ public class DebeziumDriver implements DebeziumEngine.ChangeConsumer<ChangeEvent
             String json = event.value();
             int op = json == null ? -1 : json.lastIndexOf("\"op\":\"");
             anyChange |= op >= 0;
-            if (op >= 0 && event.destination().endsWith(topicEnd)) tally(json, op);
+            if (op < 0 || !event.destination().endsWith(topicEnd)) continue;
+            tally(json, op);
+            if (producer != null) producer.send(new ProducerRecord<>(topic, event.key(), json));
         }
-        checkingNanos += THREADS.getCurrentThreadCpuTime() - before;
+        boolean last = anyChange && inserts + updates + deletes >= wanted;
+        if (producer == null) checkingNanos += THREADS.getCurrentThreadCpuTime() - before;
+        else if (last) producer.flush();
         long now = ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now());
         committer.markProcessed(events.get(events.size() - 1));
         committer.markBatchFinished();
-        if (anyChange && inserts + updates + deletes >= wanted && done.getCount() > 0) {
+        if (last && done.getCount() > 0) {
             System.out.println("done " + (now - startedMicros) / 1e6 + " " + checkingNanos / 1e9);
             done.countDown();
         }
@@ -96,6 +119,7 @@ public class DebeziumDriver implements DebeziumEngine.ChangeConsumer<ChangeEvent
         if (kind == 'c') inserts++;
         if (kind == 'u') updates++;
         if (kind == 'd') deletes++;
+        if (producer != null) return;
         if (kind != 'c') checksum -= image(json, "\"before\":{");
         if (kind != 'd') checksum += image(json, "\"after\":{");
     }

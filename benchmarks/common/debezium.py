@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -95,7 +96,14 @@ class Debezium:
 
     def read(self, expected: Tally) -> Usage:
         """From the decoding of the first change until the last is JSON, less the time spent checking it."""
-        self._child.tell(expected.changes)
+        return self._read(expected)
+
+    def produce(self, expected: Tally, broker: str, topic: str) -> Usage:
+        """Likewise, until Kafka has acknowledged the last. Whoever reads the topic checks the values."""
+        return self._read(replace(expected, checksum=0), broker, topic)
+
+    def _read(self, expected: Tally, *destination: str) -> Usage:
+        self._child.tell(expected.changes, *destination)
         self._child.expect("started", _PATIENCE)
         with Meter(self._child.pid) as meter:
             seconds, checking = map(float, self._child.expect("done"))

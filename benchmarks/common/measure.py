@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +23,12 @@ class Usage:
     peak: int  # resident bytes
 
 
+def median(usages: Sequence[Usage]) -> Usage:
+    """The one of median time, with the highest peak of all."""
+    middle = sorted(usages, key=lambda usage: usage.seconds)[len(usages) // 2]
+    return replace(middle, peak=max(usage.peak for usage in usages))
+
+
 class Meter:
     """Measures while entered, and then has `usage`.
 
@@ -31,8 +38,8 @@ class Meter:
 
     usage: Usage
 
-    def __init__(self, pid: int) -> None:
-        self._root = psutil.Process(pid)
+    def __init__(self, pid: int, descendants: bool = True) -> None:
+        self._root, self._descendants = psutil.Process(pid), descendants
         self._cpu = {self._root: 0.0}  # remembers orphans, which no search of the tree would find
         self._peak = 0
         self._over = threading.Event()
@@ -62,7 +69,7 @@ class Meter:
     def _sample(self) -> None:
         resident = self._read(self._root)  # first, for the search takes some milliseconds
         with suppress(psutil.Error):
-            for child in self._root.children(recursive=True):
+            for child in self._root.children(recursive=True) if self._descendants else ():
                 self._cpu.setdefault(child, 0.0)
         resident += sum(self._read(process) for process in self._cpu if process is not self._root)
         self._peak = max(self._peak, resident)

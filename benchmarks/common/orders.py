@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+
+import numpy as np
 
 from benchmarks.common import Failed
 from benchmarks.common.tally import Tally
@@ -22,6 +24,7 @@ _SETTINGS = {
     "loose_innodb_redo_log_capacity": "1G",
     "performance_schema": "OFF",
 }
+NAMES = ("id", "customer", "total", "weight", "placed", "status", "email", "note")
 _COLUMNS = """id BIGINT PRIMARY KEY, customer INT, total DECIMAL(12,2), weight DOUBLE, placed DATETIME(6),
     status VARCHAR(16), email VARCHAR(64), note VARCHAR(1000)"""
 _CHECKSUM = """SUM(CRC32(CONCAT_WS('|', id, customer, total, weight,
@@ -48,9 +51,9 @@ class Orders:
         self.server = server
         self.url = f"{server.url(DATABASE)}?ssl-mode=disabled"
         self.content = Tally()
-        self._last_key = 0
+        self._last_key = self._steady = 0
         server.run(f"CREATE DATABASE {DATABASE}")
-        self._run(
+        self.run(
             f"CREATE TABLE {TABLE} ({_COLUMNS}) ENGINE={engine}",
             "CREATE TABLE pokes (id SERIAL)",
             "CREATE TABLE numbers (n BIGINT PRIMARY KEY)",
@@ -58,13 +61,13 @@ class Orders:
             f"""INSERT INTO numbers WITH RECURSIVE counted (n) AS
                 (SELECT 0 UNION ALL SELECT n + 1 FROM counted WHERE n + 1 < {_NUMBERS}) TABLE counted""",
         )
-        self.version = f"MySQL {self._run('SELECT VERSION()')[0][0]}"
+        self.version = f"MySQL {self.run('SELECT VERSION()')[0][0]}"
 
     def poke(self) -> None:
-        self._run("INSERT INTO pokes VALUES ()")
+        self.run("INSERT INTO pokes VALUES ()")
 
     def log_files(self) -> dict[str, int]:
-        return {row[0]: row[1] for row in self._run("SHOW BINARY LOGS")}
+        return {row[0]: row[1] for row in self.run("SHOW BINARY LOGS")}
 
     def insert(self, transactions: int, rows: int) -> Tally:
         """`rows` new rows in each transaction."""
@@ -74,14 +77,10 @@ class Orders:
 
     def insert_steadily(self, transactions: int, rows: int, rate: float) -> tuple[int, list[float]]:
         """At `rate` transactions a second. Gives the first key, and when each was sent."""
-        first, sent = self._last_key + 1, []
-        with self.server.connect(DATABASE) as connection, connection.cursor() as cursor:
-            start = time.time()
-            for i in range(transactions):
-                time.sleep(max(0.0, start + i / rate - time.time()))
-                sent.append(time.time())
-                key = f"({first + i * rows} + n)"
-                cursor.execute(f"INSERT INTO {TABLE} SELECT {_values(key)} FROM numbers WHERE n < {rows}")
+        first = self._last_key + 1
+        keys = (f"({first + i * rows} + n)" for i in range(transactions))
+        inserts = (f"INSERT INTO {TABLE} SELECT {_values(key)} FROM numbers WHERE n < {rows}" for key in keys)
+        sent = self._steadily(inserts, rate)
         self._done(Tally(inserts=transactions * rows))
         return first, sent
 
@@ -102,12 +101,49 @@ class Orders:
         )
         return self._done(Tally(*(transactions * n for n in (each.inserts, each.updates, each.deletes))))
 
+    def mix_steadily(self, seconds: int, rate: int) -> np.ndarray:
+        """The same mix in transactions of 100, at `rate` changes a second. It may be called again.
+
+        Gives, for each transaction, when it was sent and the highest key that it inserts.
+        """
+        done, transactions = self._steady, seconds * rate // 100
+        fifths = (self._last_key - 40 * done) // 5
+        if (done + transactions) * 10 > fifths:
+            raise Failed("The table has too few rows for so long a run", "Use a larger --scale.")
+        # Deletes take every fifth of the first keys, once. Updates take the others, the new ones too.
+        updated = f"5 * (((i + {done}) * 50 + n) * {_PRIME} % ({fifths} + i * 8)) + 1 + (i + n) % 4"
+        deleted = f"5 * (((i + {done}) * 10 + n) * {_PRIME} % {fifths}) + 5"
+        join = f"numbers STRAIGHT_JOIN {TABLE} ON id ="
+        self._define(
+            "i BIGINT",
+            f"""START TRANSACTION;
+            {self._insert(40)};
+            UPDATE {join} {updated} SET status = 'returned', total = total + 1 WHERE n < 50;
+            DELETE {TABLE} FROM {join} {deleted} WHERE n < 10;
+            COMMIT""",
+        )
+        sent = self._steadily((f"CALL workload({i})" for i in range(transactions)), rate / 100)
+        highest = self._last_key + 40 * np.arange(1, transactions + 1)
+        self._last_key += 40 * transactions
+        self._steady += transactions
+        if (reached := 100 * (transactions - 1) / (sent[-1] - sent[0])) < 0.99 * rate:
+            raise Failed(f"MySQL took only {reached:,.0f} changes a second")
+        return np.column_stack([sent, highest])
+
+    def recount(self) -> Tally:
+        self.content = self.tally(TABLE)
+        return self.content
+
+    def tally(self, table: str) -> Tally:
+        ((count, checksum),) = self.run(f"SELECT COUNT(*), {_CHECKSUM} FROM {table}")
+        return Tally(inserts=count, checksum=int(checksum))
+
     def one_transaction(self, thousands: int) -> Tally:
         """Rows of about 1 kB from one statement. The checksum does not need the table to keep them."""
         rows = f"""SELECT {_values("(a.n * 1000 + b.n)", note_repeats=17)}
             FROM numbers a, numbers b WHERE a.n < {thousands} AND b.n < 1000"""
-        self._run(f"INSERT INTO {TABLE} {rows}")
-        ((count, checksum),) = self._run(f"SELECT COUNT(*), {_CHECKSUM} FROM ({rows}) made")
+        self.run(f"INSERT INTO {TABLE} {rows}")
+        ((count, checksum),) = self.run(f"SELECT COUNT(*), {_CHECKSUM} FROM ({rows}) made")
         return Tally(inserts=count, checksum=int(checksum))
 
     def _insert(self, rows: int) -> str:
@@ -116,23 +152,31 @@ class Orders:
 
     def _repeat(self, times: int, statements: str) -> None:
         loop = f"DECLARE i BIGINT DEFAULT 0; WHILE i < {times} DO {statements}; SET i = i + 1; END WHILE"
-        self._run(
-            "SET sql_log_bin = 0",
-            "DROP PROCEDURE IF EXISTS workload",
-            f"CREATE PROCEDURE workload() BEGIN {loop}; END",
-            "SET sql_log_bin = 1",
-            "CALL workload()",
-        )
+        self._define("", loop)
+        self.run("CALL workload()")
+
+    def _define(self, parameters: str, body: str) -> None:
+        create = f"CREATE PROCEDURE workload({parameters}) BEGIN {body}; END"
+        self.run("SET sql_log_bin = 0", "DROP PROCEDURE IF EXISTS workload", create)
+
+    def _steadily(self, statements: Iterable[str], rate: float) -> list[float]:
+        sent = []
+        with self.server.connect(DATABASE) as connection, connection.cursor() as cursor:
+            start = time.time()
+            for i, statement in enumerate(statements):
+                time.sleep(max(0.0, start + i / rate - time.time()))
+                sent.append(time.time())
+                cursor.execute(statement)
+        return sent
 
     def _done(self, made: Tally) -> Tally:
-        ((count, checksum),) = self._run(f"SELECT COUNT(*), {_CHECKSUM} FROM {TABLE}")
-        before, self.content = self.content, Tally(inserts=count, checksum=int(checksum))
+        before, count = self.content, self.recount().inserts
         self._last_key += made.inserts
         if count != before.inserts + made.inserts - made.deletes:
             raise Failed(f"The workload {made} took the table from {before.inserts} rows to {count}")
         return replace(made, checksum=self.content.checksum - before.checksum)
 
-    def _run(self, *statements: str) -> list[tuple]:
+    def run(self, *statements: str) -> list[tuple]:
         return self.server.run(f"USE {DATABASE}", *statements)
 
 

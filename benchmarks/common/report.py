@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import re
@@ -28,6 +29,7 @@ class Row:
     least_ratio: float | None = None
     most_memory: int | None = None  # bytes
     most_seconds: float | None = None
+    most_times: float | None = None  # of the peer's seconds. The ratio is then one of times
 
     @property
     def rate(self) -> float:
@@ -35,12 +37,18 @@ class Row:
 
     @property
     def ratio(self) -> float | None:
+        if self.peer and self.most_times is not None:
+            return self.usage.seconds / self.peer.usage.seconds
         return self.rate / self.peer.rate if self.peer else None
 
     def targets(self) -> dict[str, bool]:
         targets = {}
         if self.least_ratio is not None:
             targets[f"{self.least_ratio:g}x"] = self.ratio is not None and self.ratio >= self.least_ratio
+        if self.most_times is not None:
+            targets[f"at most {self.most_times:g}x"] = (
+                self.ratio is not None and self.ratio <= self.most_times
+            )
         if self.most_seconds is not None:
             targets[f"under {self.most_seconds:g} s"] = self.usage.seconds < self.most_seconds
         if self.most_memory is not None:
@@ -49,6 +57,9 @@ class Row:
 
     def cells(self) -> list[str]:
         targets = self.targets()
+        rounded = (
+            math.floor if self.most_times is None else math.ceil
+        )  # so that a miss never reads as the target
         return [
             self.workload,
             self.contender,
@@ -56,8 +67,7 @@ class Row:
             f"{self.rate:,.0f}" if self.count else "",
             f"{self.usage.cpu:.1f}",
             f"{self.usage.peak / MB:,.0f}",
-            # Rounded down, so that a miss never reads as the target.
-            "" if self.ratio is None else f"{int(self.ratio * 10) / 10}x",
+            "" if self.ratio is None else f"{rounded(self.ratio * 10) / 10}x",
             ", ".join(targets),
             ", ".join("yes" if met else "**no**" for met in targets.values()),
         ]

@@ -69,7 +69,7 @@ class KafkaServer(Server):
         options = ("-Xmx1g",) if tuned else _QUICK_START
         # The command that runs a class with Kafka's jars, its client's among them.
         self.java = [str(ensure_java() / "bin" / "java"), *options, "-cp", os.pathsep.join(map(str, jars))]
-        self._version, self._overrides = version, settings or {}
+        self._version, self.settings = version, dict(settings or {})
         super().__init__("kafka", folder)
         self._controller, *others = free_ports(len(_PROTOCOLS))
         self.addresses = {
@@ -108,7 +108,7 @@ class KafkaServer(Server):
             secure[f"{listener}.plain.sasl.jaas.config"] = plain
             for bits in (256, 512):
                 secure[f"{listener}.scram-sha-{bits}.sasl.jaas.config"] = _LOGIN.format("scram.Scram") + ";"
-        settings = self._write_settings(self.folder, {**secure, **self._overrides})
+        settings = self._write_settings(self.folder, {**secure, **self.settings})
         self._log.unlink(missing_ok=True)
         quiet = ["defaultLogLevel=warn", "log.kafka.server.KafkaRaftServer=info"]
         logging = [f"-Dorg.slf4j.simpleLogger.{setting}" for setting in quiet]
