@@ -6,7 +6,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: help demo test lint bench fuzz
+.PHONY: help demo test lint bench fuzz faults
 .NOTPARALLEL:
 
 help:
@@ -14,6 +14,7 @@ help:
 	@echo "make test    all tests, against real servers that they start themselves"
 	@echo "make lint    style, types and import rules"
 	@echo "make bench   the benchmarks"
+	@echo "make faults  1,000 faults under load, with every sink compared after each burst"
 	@echo "make fuzz    damaged input for every decoder, under AddressSanitizer"
 
 demo: .venv/.runtime .venv/.compiled
@@ -30,6 +31,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev .venv/.compiled
 	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: .venv/.dev .venv/.compiled
+	$(BIN)/python -m tests.faults $(ARGS)
 
 fuzz: .venv/.dev .venv/.compiled
 	$(BIN)/python -m tests.fuzz $(ARGS)
