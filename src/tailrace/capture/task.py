@@ -33,14 +33,14 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of mallopt
 
 
 def run_task(journal: Journal, name: str, stopped: Callable[[], bool], attempt: int | None = None) -> None:
-    _reuse_freed_memory()
+    reuse_freed_memory()
     lease = Lease(journal.store, name, TASKS, attempt)
     if lease.acquire():
         with lease:
             _Task(journal, name, lease).run(stopped)
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """Otherwise glibc hands each step's columns back to the kernel, and faults the next ones in again."""
     if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_TRIM_THRESHOLD, 48 << 20)

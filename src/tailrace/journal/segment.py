@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import re
 import struct
-import zlib
 from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from zlib_ng.zlib_ng import crc32
 
 from tailrace.journal import codec
 from tailrace.journal.footers import parse_footer
@@ -23,16 +23,30 @@ _TRAILER = struct.Struct("<II8s")
 _LIKELY_FOOTER = 8192
 _LZ4 = pa.Codec("lz4", compression_level=-3)  # a fifth faster than the default, for 4% more bytes
 _COMPRESS_FROM = 16_384
+_LARGE = 2 << 20
 
 
-def to_ipc(data: pa.RecordBatch | pa.Table) -> pa.Buffer:
-    options = pa.ipc.IpcWriteOptions(
-        compression=_LZ4 if data.get_total_buffer_size() >= _COMPRESS_FROM else None, use_threads=False
-    )
-    out = pa.BufferOutputStream()
+class _Chunks(list[Chunk]):
+    """A stream that keeps the buffers that it is given, and copies none."""
+
+    closed = False
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        self.append(memoryview(data))
+
+
+def to_ipc(data: pa.RecordBatch | pa.Table) -> bytes:
+    return b"".join(_ipc_chunks(data))
+
+
+def _ipc_chunks(data: pa.RecordBatch | pa.Table) -> list[Chunk]:
+    size = data.get_total_buffer_size()
+    large = size >= _LARGE
+    options = pa.ipc.IpcWriteOptions(compression=_LZ4 if size >= _COMPRESS_FROM else None, use_threads=large)
+    out = _Chunks() if large else pa.BufferOutputStream()
     with pa.ipc.new_stream(out, data.schema, options=options) as stream:
         stream.write(data)
-    return out.getvalue()
+    return out if large else [memoryview(out.getvalue())]
 
 
 def from_ipc(data: bytes | pa.Buffer, fields: Sequence[str] | None = None) -> pa.Table:
@@ -60,9 +74,11 @@ class Body:
         self._length = len(MAGIC)
 
     def add(self, data: pa.RecordBatch | pa.Table) -> Blob:
-        encoded = memoryview(to_ipc(data))
-        blob = Blob(self.file, self._length, len(encoded), zlib.crc32(encoded))
-        self._chunks.append(encoded)
+        chunks, crc = _ipc_chunks(data), 0
+        for chunk in chunks:
+            crc = crc32(chunk, crc)
+        blob = Blob(self.file, self._length, sum(map(len, chunks)), crc)
+        self._chunks += chunks
         self._length += blob.length
         return blob
 
@@ -84,7 +100,7 @@ class Body:
 
     def seal(self, footer: Footer) -> list[Chunk]:
         encoded = codec.dump(footer)
-        return [*self.take(), encoded, _TRAILER.pack(len(encoded), zlib.crc32(encoded), MAGIC)]
+        return [*self.take(), encoded, _TRAILER.pack(len(encoded), crc32(encoded), MAGIC)]
 
 
 def read_footer(store: Store, name: str) -> Footer:
@@ -99,7 +115,7 @@ def footer_bytes(store: Store, name: str) -> bytes:
     if length + _TRAILER.size > len(tail):
         tail = store.read(name, -length - _TRAILER.size)
     encoded = tail[-length - _TRAILER.size : -_TRAILER.size]
-    if zlib.crc32(encoded) != crc:
+    if crc32(encoded) != crc:
         raise codec.damaged(store, name, "its footer fails its checksum")
     # The version comes first in the footer, so that it is read before a layout that may have changed.
     if not encoded.startswith(b'{"format":%d,' % FORMAT):
@@ -129,7 +145,7 @@ def read_blob(store: Store, blob: Blob) -> bytes:
                 "Try again. If it stays missing, restore it from a backup.",
             ) from None
         raise codec.damaged(store, blob.file, "it is missing") from None
-    if zlib.crc32(data) != blob.crc:
+    if crc32(data) != blob.crc:
         raise codec.damaged(store, blob.file, f"the data at byte {blob.start} fails its checksum")
     return data
 

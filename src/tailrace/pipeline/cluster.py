@@ -36,7 +36,11 @@ def open_cluster(
 ) -> Iterator[Spark]:
     local, interrupt = not supplied and is_own_and_local(config.spark), signal.getsignal(signal.SIGINT)
     wanted = (config.spark.tasks or 0) if captures else 0
-    with spark_session(config.spark, log, (wanted or usual_tasks(config)) * captures, supplied) as session:
+    tasks, urls = (
+        (wanted or usual_tasks(config)) * captures,
+        [s.url for s in (*config.sources, *config.sinks)],
+    )
+    with spark_session(config.spark, log, tasks, supplied, urls) as session:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, interrupt)  # PySpark's own would cancel capture
         spark = Spark(session, cores(), Kit(journal), inherits=local)

@@ -1,15 +1,11 @@
-"""The DataFrame rows that carry a plan's parts.
-
-One query serves any number of tables, so a row holds an Arrow batch as it lies in the journal. Each part
-is a header row and then its batches, all in one Spark partition.
-"""
+"""A plan's parts as freight: each is its header, and then its Arrow batches as they lie in the journal."""
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,45 +15,35 @@ from tailrace.journal.track import Track, unskipped
 from tailrace.model.changes import conform
 from tailrace.model.errors import TailraceError
 from tailrace.model.merging import as_merged
+from tailrace.pipeline import freight
 from tailrace.pipeline.batches import Header, Part
-from tailrace.pipeline.jobs import guarded_items, rows_of
+from tailrace.pipeline.jobs import guarded_items
 
 _JOINED_BYTES = 8 << 20
-ROWS = "part int, header binary, data binary, skip string"
-_ROWS = pa.schema(
-    [("part", pa.int32()), ("header", pa.binary()), ("data", pa.binary()), ("skip", pa.string())]
-)
 
 
 def to_rows(journal: Journal, parts: Sequence[Part]) -> Iterator[pa.RecordBatch]:
-    for number, part in enumerate(parts):
-        rows = [(number, pickle.dumps(part.header), b"", "")]
-        for item in guarded_items(partial(_encoded, journal, part)):
-            if isinstance(item, TailraceError):
-                rows.append((number, pickle.dumps(item), b"", ""))
-            else:
-                rows.append((number, b"", *item))
-            if len(rows[-1][2]) > 1 << 20:  # send large ones at once, and small ones together
-                yield pa.record_batch(list(zip(*rows, strict=True)), schema=_ROWS)
-                rows = []
-        if rows:
-            yield pa.record_batch(list(zip(*rows, strict=True)), schema=_ROWS)
+    return freight.to_rows(
+        (number, item)
+        for number, part in enumerate(parts)
+        for item in chain([part.header], guarded_items(partial(_encoded, journal, part)))
+    )
 
 
 def from_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Header, Iterator[pa.Table]]]:
-    for _, rows in groupby(rows_of(batches), lambda row: row[0]):
-        header: Header = pickle.loads(next(rows)[1])
-        yield header, _decoded(header, rows)  # noqa: B031 (the rest of the group)
+    for _, items in groupby(freight.from_rows(batches), lambda item: item[0]):
+        header: Header = next(items)[1]
+        yield header, _decoded(header, items)  # noqa: B031 (the rest of the group)
 
 
 def _encoded(journal: Journal, part: Part) -> Iterator[tuple[bytes, str]]:
     if part.header.origin is None:
-        yield from ((to_ipc(changes).to_pybytes(), "") for changes in _merged(journal, part))
+        yield from ((to_ipc(changes), "") for changes in _merged(journal, part))
         return
     for share in part.shares:
         track = Track(journal, share.track)
         if share.partial:
-            yield from ((to_ipc(c).to_pybytes(), "") for _, c in fill.complete(track, share.pieces))
+            yield from ((to_ipc(c), "") for _, c in fill.complete(track, share.pieces))
         else:
             blobs = track.blobs(piece.blob for piece in share.pieces if piece.blob)
             yield from zip(blobs, (piece.skip for piece in share.pieces), strict=True)
@@ -84,8 +70,9 @@ def _merged(journal: Journal, part: Part) -> Iterator[pa.Table]:
             gathered, size = [], 0
 
 
-def _decoded(header: Header, rows: Iterable[tuple[int, bytes, bytes, str]]) -> Iterator[pa.Table]:
-    for _, error, data, skip in rows:
-        if error:
-            raise pickle.loads(error)
+def _decoded(header: Header, items: Iterable[tuple[int, Any]]) -> Iterator[pa.Table]:
+    for _, item in items:
+        if isinstance(item, TailraceError):
+            raise item
+        data, skip = item
         yield conform(unskipped(from_ipc(data), skip), header.batch.schema)

@@ -21,7 +21,7 @@ from tailrace.model.policy import Policy
 from tailrace.model.stream import StreamSink
 from tailrace.model.style import Style
 from tailrace.outlets.sending import takes
-from tailrace.pipeline import parts, streaming
+from tailrace.pipeline import freight, parts, streaming
 from tailrace.pipeline.batches import plan_parts
 from tailrace.pipeline.jobs import Spark, as_text
 from tailrace.pipeline.kit import SETTING, Kit
@@ -59,7 +59,7 @@ def plan_stream(
     options = _Options(str(journal.store.root), sink, spark.parallelism, policy, sealed)
     if stream:
         options = replace(options, style=stream.style, at_driver=stream.at_driver)
-    reader = spark.session.readStream.format(source).schema(streaming.ROWS if stream else parts.ROWS)
+    reader = spark.session.readStream.format(source).schema(freight.ROWS)
     return reader.option("_sink", codec.dump(options).decode()).load()
 
 

@@ -9,7 +9,7 @@ import shlex
 import sys
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from tailrace.model.spec import Secret
 from tailrace.pipeline.kit import SETTING
 from tailrace.sandbox.java import ensure_java
 
+PLUGINS = "_TAILRACE_PLUGINS"  # tells the workers' daemon which to load
 _LARGEST_LOG = 64 << 20
 _SUBMITTED = "PYSPARK_GATEWAY_PORT"  # spark-submit sets it
 _OF_THE_LAUNCHER = ("spark.driver.memory",)
@@ -39,6 +40,7 @@ _DEFAULTS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.scheduler.mode": "FAIR",  # so that a long snapshot does not keep sinks waiting
     "spark.sql.execution.arrow.maxRecordsPerBatch": "64",  # a record is itself a batch of megabytes
+    "spark.sql.execution.arrow.maxBytesPerBatch": "512k",
     "spark.sql.streaming.minBatchesToRetain": "2",
     "spark.sql.streaming.pollingDelay": "50ms",
     "spark.sql.session.timeZone": "UTC",
@@ -50,8 +52,6 @@ _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",  # it would listen on every address
-    # The JVM only passes bytes along, so its optimising compiler costs more than it saves.
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
     "spark.python.daemon.module": "tailrace.pipeline.daemon",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.adaptive.enabled": "false",
@@ -70,9 +70,16 @@ def is_own_and_local(spec: SparkSpec) -> bool:
 
 @contextmanager
 def spark_session(
-    spec: SparkSpec, log: Path, capture_tasks: int, supplied: SparkSession | None = None
+    spec: SparkSpec,
+    log: Path,
+    capture_tasks: int,
+    supplied: SparkSession | None = None,
+    urls: Iterable[str] = (),
 ) -> Iterator[SparkSession]:
-    """The caller's, Spark Connect's or spark-submit's. Otherwise our own, by default local."""
+    """The caller's, Spark Connect's or spark-submit's. Otherwise our own, by default local.
+
+    `urls` are those of the sources and sinks that it will serve.
+    """
     _prepare_log(log)
     if supplied := supplied or SparkSession.getActiveSession():
         with _borrowed(supplied, spec) as spark:
@@ -80,7 +87,7 @@ def spark_session(
         return
     remote = _remote(spec)
     try:
-        spark = _connected(remote, spec) if remote else _started(spec, log, capture_tasks)
+        spark = _connected(remote, spec) if remote else _started(spec, log, capture_tasks, urls)
     except TailraceError:
         raise
     except Exception as error:
@@ -99,7 +106,7 @@ def _remote(spec: SparkSpec) -> str:
     return address if address.startswith("sc://") else ""
 
 
-def _started(spec: SparkSpec, log: Path, capture_tasks: int) -> SparkSession:
+def _started(spec: SparkSpec, log: Path, capture_tasks: int, urls: Iterable[str]) -> SparkSession:
     """A local master has a slot for each core and one more for each capture task."""
     if _SUBMITTED in os.environ:
         SparkContext._ensure_initialized()
@@ -110,7 +117,7 @@ def _started(spec: SparkSpec, log: Path, capture_tasks: int) -> SparkSession:
         return SparkSession(SparkContext(conf=conf.setAll(list(_revealed(spec.conf).items()))))
     ensure_java()
     master = spec.master or f"local[{max(2, cores()) + capture_tasks},4]"
-    local = _LOCAL_DEFAULTS if is_own_and_local(spec) else {}
+    local = _local_defaults(urls) if is_own_and_local(spec) else {}
     settings = {**_DEFAULTS, **local, **spec.conf, "spark.master": master}
     # These go on the JVM's command line, where anyone can read them.
     conf = SparkConf(loadDefaults=False).setAll([(k, v) for k, v in settings.items() if isinstance(v, str)])
@@ -120,6 +127,18 @@ def _started(spec: SparkSpec, log: Path, capture_tasks: int) -> SparkSession:
         gateway = launch_gateway(conf, {"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
     secrets = _revealed({name: value for name, value in settings.items() if isinstance(value, Secret)})
     return SparkSession(SparkContext(conf=conf.setAll(list(secrets.items())), gateway=gateway))
+
+
+def _local_defaults(urls: Iterable[str]) -> dict[str, str]:
+    # The JVM mostly passes bytes along. So its optimising compiler costs more than it saves, and nearly all
+    # that it allocates dies at once, which a small nursery keeps in the processor's cache.
+    java = f"-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:MaxNewSize={min(48 * cores(), 256)}m"
+    schemes = ",".join(sorted({url.partition(":")[0] for url in urls}))
+    return {
+        **_LOCAL_DEFAULTS,
+        "spark.driver.defaultJavaOptions": java,
+        f"spark.executorEnv.{PLUGINS}": schemes,
+    }
 
 
 def _revealed(conf: Mapping[str, str | Secret]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -13,16 +12,13 @@ from pyspark.sql import DataFrame
 
 from tailrace.journal import Journal
 from tailrace.journal.plans import Plans
-from tailrace.model.errors import TailraceError
 from tailrace.model.spec import SinkSpec
 from tailrace.model.style import Style
 from tailrace.outlets.sending import Sending
-from tailrace.pipeline.jobs import Spark, guarded, guarded_items, raise_any, result, rows_of
+from tailrace.pipeline import freight
+from tailrace.pipeline.jobs import Spark, guarded, guarded_items, raise_any, result
 from tailrace.plugins import open_stream
 
-ROWS = "plan long, item binary"  # each partition's first row has no item
-_ROWS = pa.schema([("plan", pa.int64()), ("item", pa.binary())])
-_SENT_BYTES = 1 << 20
 _DRIVER_BYTES = 64 << 20  # the driver takes a whole partition at a time
 
 Slice = tuple[int, int, int | None]  # a plan, and a range of its reads
@@ -46,19 +42,12 @@ def to_rows(journal: Journal, sink: str, style: Style, part: Slice) -> Iterator[
             for read in islice(sending.course.reads(sending.start), start, stop):
                 yield from read.items()
 
-    pickled, size = [b""], 0
-    for item in guarded_items(items):
-        pickled.append(pickle.dumps(item, 5))
-        if (size := size + len(pickled[-1])) >= _SENT_BYTES:
-            yield pa.record_batch([[number] * len(pickled), pickled], schema=_ROWS)
-            pickled, size = [], 0
-    if pickled:
-        yield pa.record_batch([[number] * len(pickled), pickled], schema=_ROWS)
+    return freight.to_rows(chain([number] * (not start), guarded_items(items)))
 
 
 def write(spark: Spark, journal: Journal, spec: SinkSpec, changes: DataFrame) -> None:
     if open_stream(spec).at_driver:
-        _send(journal, spec, map(tuple, changes.toLocalIterator()))
+        _send(journal, spec, freight.from_bytes(data for (data,) in changes.toLocalIterator()))
     else:
         sent = changes.mapInArrow(spark.equipped(partial(_send_there, journal, spec)), "result binary")
         raise_any(spark.collect(f"write {spec.name}", sent))
@@ -72,16 +61,17 @@ def _sending(journal: Journal, sink: str, style: Style, number: int) -> Sending 
 def _send_there(
     journal: Journal, spec: SinkSpec, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    yield result(guarded(_send, journal, spec, rows_of(batches)))
+    yield result(guarded(_send, journal, spec, freight.from_rows(batches)))
 
 
-def _send(journal: Journal, spec: SinkSpec, rows: Iterator[tuple[Any, ...]]) -> None:
-    def items(first: tuple[Any, ...]) -> Iterator[Any]:
-        for item in (pickle.loads(data) for _, data in chain([first], rows) if data):
-            if isinstance(item, TailraceError):
-                raise item
+def _send(journal: Journal, spec: SinkSpec, items: Iterator[Any]) -> None:
+    """The first item is the plan's number."""
+
+    def checked() -> Iterator[Any]:
+        for item in items:
+            raise_any([item])
             yield item
 
-    sink = open_stream(spec)
-    if (first := next(rows, None)) and (sending := _sending(journal, spec.name, sink.style, first[0])):
-        sending.write(sink, items(first))
+    sink, number = open_stream(spec), next(items, None)
+    if number is not None and (sending := _sending(journal, spec.name, sink.style, number)):
+        sending.write(sink, checked())

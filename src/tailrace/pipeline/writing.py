@@ -21,7 +21,7 @@ from tailrace.model.fold import encoded
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.sink import NeedsReload, SessionSink, Sink, Staged
 from tailrace.model.spec import SinkSpec
-from tailrace.pipeline import parts
+from tailrace.pipeline import freight, parts
 from tailrace.pipeline.batches import Header, reload_parts
 from tailrace.pipeline.jobs import Spark, Threads, guarded, raise_any, result
 from tailrace.plugins import open_sink
@@ -78,7 +78,7 @@ class PlanWriter:
                 reload_parts(self._journal, plan, reloads), lambda p: p.size, self._spark.parallelism
             )
             self._stage(
-                self._spark.frame([partial(parts.to_rows, self._journal, p) for p in packs], parts.ROWS)
+                self._spark.frame([partial(parts.to_rows, self._journal, p) for p in packs], freight.ROWS)
             )
             self._commit()
         plans.finish(number, self._substituted, [t for t, h in self._headers.items() if h.batch.replace])

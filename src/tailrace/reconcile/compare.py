@@ -150,7 +150,7 @@ def _scatter(reader: Reader, index: int, schema: Schema, count: int) -> Iterator
                 yield (
                     bucket,
                     index << _READER_SHIFT | batch,
-                    to_ipc(by_bucket.slice(start, rows)).to_pybytes(),
+                    to_ipc(by_bucket.slice(start, rows)),
                 )
             start += rows
 

@@ -64,7 +64,7 @@ def _scatter(
     entries, start = entries.take(np.argsort(bucket_of_row, kind="stable")), 0
     for bucket, rows in enumerate(np.bincount(bucket_of_row).tolist()):
         if rows:
-            yield bucket, pieces[0].end, to_ipc(entries.slice(start, rows)).to_pybytes()
+            yield bucket, pieces[0].end, to_ipc(entries.slice(start, rows))
         start += rows
 
 

@@ -14,7 +14,7 @@ import pytest
 from tailrace.model.errors import Damaged, TailraceError, Unavailable
 from tailrace.model.schema import TableId
 from tailrace.model.sink import NeedsReload
-from tailrace.sinks.lake import merge, parquet, probe
+from tailrace.sinks.lake import keys, merge, parquet, probe
 from tailrace.sinks.lake.store import LOCAL
 from tailrace.sinks.lake.table import Stats
 from tailrace.sinks.lake.touched import Spans
@@ -36,7 +36,7 @@ def files_read(monkeypatch):
         seen.append((file.path, [field.name for field in fields]))
         return real(store, file, layout, fields, *rest)
 
-    monkeypatch.setattr(probe, "read_rows", spy)
+    monkeypatch.setattr(keys, "read_rows", spy)
     monkeypatch.setattr(merge, "read_rows", spy)
     return seen
 

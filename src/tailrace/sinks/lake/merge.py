@@ -12,7 +12,7 @@ from pyroaring import BitMap64
 
 from tailrace.model.runs import runs
 from tailrace.model.sink import NeedsReload, TableBatch
-from tailrace.sinks.lake import compaction, probe
+from tailrace.sinks.lake import compaction, keys, probe
 from tailrace.sinks.lake.parquet import read_rows, write_files
 from tailrace.sinks.lake.probe import Target
 from tailrace.sinks.lake.store import Missing
@@ -32,7 +32,7 @@ from tailrace.sinks.lake.touched import Spans, Touched
 TASK_SECONDS = 2.0
 # Rough costs in seconds. They only size the tasks.
 _PER_FILE = 2e-3
-_PER_NUMBER = 2e-8
+_PER_NUMBER = 1e-8
 _PER_KEY_COLUMN = 6e-8
 _PER_TOUCHED_KEY = 2e-7
 _PER_BYTE_REWRITTEN = 2e-8
@@ -129,7 +129,7 @@ class Merge:
 
     def _live_rows(self, version: Version, sources: Sequence[Deletion]) -> Iterator[pa.Table]:
         for each in sources:
-            probe.forget(self.layout, each.file)
+            keys.forget(self.layout, each.file)
             if len(each.dead) < each.file.rows:
                 yield from read_rows(version.store, each.file, self.layout, self.layout.fields, each.dead)
 
@@ -160,7 +160,7 @@ def divide(
     ]
     rest = [*(target(file, -1) for file in old.values()), *new]
     groups += [_Group([each], compact=False) for each in rest if each.rivals or each.purged]
-    per_row = _PER_NUMBER if probe.is_number(layout) else _PER_KEY_COLUMN * len(layout.identity)
+    per_row = _PER_NUMBER if keys.is_number(layout) else _PER_KEY_COLUMN * len(layout.identity)
 
     def seconds(group: _Group) -> float:
         probing = sum(_PER_FILE + per_row * t.file.rows * bool(t.rivals or t.purged) for t in group.targets)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +17,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
-from tailrace.model._encode import buckets
 from tailrace.model.fold import encoded, number_distinct
 from tailrace.model.runs import runs
-from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.keys import Keys, Rising, digests, of_file
 from tailrace.sinks.lake.parquet import ordered, read_rows
 from tailrace.sinks.lake.positions import as_array, as_bitmap
 from tailrace.sinks.lake.table import DataFile, Layout, Version
@@ -27,9 +27,7 @@ from tailrace.sinks.lake.touched import Touched
 
 BUNDLE_BYTES = 32 << 20
 RUN_BYTES = 64 << 20
-_CACHED_FILE = 128 << 20
 _INT64 = np.iinfo(np.int64)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads consecutive numbers evenly
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,25 +36,6 @@ class Target:
     part: int  # the part that wrote it, or -1 if the table has it
     rivals: tuple[int, ...]  # the parts that may touch its rows
     purged: bool = False  # whether the batch's `purge` may
-
-
-@dataclass(frozen=True, slots=True)
-class _Keys:
-    """Of consecutive rows of a file: int64 where one number is the whole key, otherwise `encoded`."""
-
-    start: int
-    values: pa.Array
-    digests: NDArray[np.int32] | None  # None where the values rise, and a binary search is quicker
-
-    @property
-    def size(self) -> int:
-        return int(self.values.nbytes) + 4 * len(self.values) * (self.digests is not None)
-
-
-def _digests(values: pa.Array) -> NDArray[np.int32]:
-    if values.type == pa.large_binary():
-        return np.asarray(buckets(values, 2**31 - 1).to_numpy())
-    return np.asarray(values.to_numpy().view(np.uint64) * _GOLDEN >> np.uint64(33), np.int32)
 
 
 class _Sought:
@@ -68,63 +47,18 @@ class _Sought:
     @cached_property
     def _sieve(self) -> NDArray[np.bool_]:
         sieve = np.zeros(1 << min((16 * len(self.values)).bit_length(), 25), np.bool_)
-        sieve[_digests(self.values) & (len(sieve) - 1)] = True
+        sieve[digests(self.values) & (len(sieve) - 1)] = True
         return sieve
 
-    def matches(self, run: Sequence[_Keys]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    def matches(self, run: Sequence[Keys]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
         """For each of `run`: the rows of its file that match, and the first of `values` that each equals."""
         mask = len(self._sieve) - 1
-        digests = (_digests(keys.values) if keys.digests is None else keys.digests for keys in run)
-        likely = [np.flatnonzero(self._sieve.take(each & mask)) for each in digests]
+        likely = [np.flatnonzero(self._sieve.take(keys.digests & mask)) for keys in run]
         sieved = pa.chunked_array([keys.values.take(rows) for keys, rows in zip(run, likely, strict=True)])
         found = pc.index_in(sieved, self.values).fill_null(-1).to_numpy()
         for keys, rows in zip(run, likely, strict=True):
             which, found = found[: len(rows)], found[len(rows) :]
             yield rows[which >= 0] + keys.start, which[which >= 0]
-
-
-_KEYS: Cache[list[_Keys]] = Cache(384 << 20)
-
-
-def is_number(layout: Layout) -> bool:
-    """Whether the key is one column that usually fits in an int64. An unsigned BIGINT is decimal(20,0)."""
-    kind = layout.identity[0].column.arrow
-    whole = pa.types.is_integer(kind) or pa.types.is_temporal(kind) or getattr(kind, "scale", None) == 0
-    return len(layout.schema.key) == 1 and whole
-
-
-def _file_keys(version: Version, layout: Layout, file: DataFile) -> Iterator[_Keys]:
-    name = (file.path, file.size, layout.identity, is_number(layout))
-    if (known := _KEYS.get(name)) is not None:
-        yield from known
-        return
-    kept, start, size = [], 0, 0
-    for rows in read_rows(version.store, file, layout, layout.identity):
-        keys = _keys_of(rows, start, is_number(layout))
-        yield keys
-        start += len(rows)
-        size += keys.size
-        if size <= _CACHED_FILE:
-            kept.append(keys)
-    if size <= _CACHED_FILE:
-        _KEYS.put(name, kept, size)
-
-
-def _keys_of(rows: pa.Table, start: int, number: bool) -> _Keys:
-    if number and not rows.column(0).null_count:
-        try:
-            values = ordered(rows.column(0)).cast(pa.int64()).combine_chunks()
-        except pa.ArrowInvalid:  # a decimal beyond int64
-            pass
-        else:
-            numbers = values.to_numpy()
-            return _Keys(start, values, None if (numbers[1:] > numbers[:-1]).all() else _digests(values))
-    values = encoded(rows)
-    return _Keys(start, values, _digests(values))
-
-
-def forget(layout: Layout, file: DataFile) -> None:
-    _KEYS.forget((file.path, file.size, layout.identity, is_number(layout)))
 
 
 class _Bundle:
@@ -155,16 +89,13 @@ class _Bundle:
         order = np.argsort(values)
         return values[order], self.as_numbers.parts[order]
 
-    def search(self, keys: _Keys, after: int) -> NDArray[np.int64]:
+    def search(self, keys: Rising, after: int) -> NDArray[np.int64]:
         """The rows that a part later than `after` touches, where a binary search can find them."""
-        haystack = keys.values.to_numpy()
         values, parts = self._rising
-        within = slice(np.searchsorted(values, haystack[0]), np.searchsorted(values, haystack[-1], "right"))
-        needles = values[within][parts[within] > after]
-        rows: NDArray[np.int64] = np.searchsorted(haystack, needles)
-        return rows[haystack[rows] == needles]  # type: ignore[no-any-return]
+        within = slice(values.searchsorted(keys.low), values.searchsorted(keys.high, "right"))
+        return keys.rows(values[within][parts[within] > after])
 
-    def look_up(self, run: Sequence[tuple[Target, _Keys]]) -> Iterator[tuple[Target, NDArray[np.int64]]]:
+    def look_up(self, run: Sequence[tuple[Target, Keys]]) -> Iterator[tuple[Target, NDArray[np.int64]]]:
         """The same by hashing, with one hash table for the whole run."""
         for kind in (pa.int64(), pa.large_binary()):
             if chosen := [(target, keys) for target, keys in run if keys.values.type == kind]:
@@ -209,12 +140,14 @@ def _find_purged(
 def _find_keys(
     version: Version, layout: Layout, targets: Sequence[Target], bundle: _Bundle, found: dict[str, BitMap64]
 ) -> None:
-    pieces = ((target, keys) for target in targets for keys in _file_keys(version, layout, target.file))
+    pieces = ((target, keys) for target in targets for keys in of_file(version, layout, target.file))
     for run in runs(pieces, lambda piece: piece[1].size, RUN_BYTES):
         for target, keys in run:
-            if keys.digests is None:
-                found[target.file.path] |= as_bitmap(bundle.search(keys, target.part) + keys.start)
-        for target, rows in bundle.look_up([piece for piece in run if piece[1].digests is not None]):
+            if isinstance(keys, Rising):
+                found[target.file.path] |= as_bitmap(bundle.search(keys, target.part))
+        for target, rows in bundle.look_up(
+            [(target, keys) for target, keys in run if isinstance(keys, Keys)]
+        ):
             found[target.file.path] |= as_bitmap(rows)
 
 
@@ -231,7 +164,8 @@ def _find_copies(
         if not owed.any():
             return
         dead = as_array(version.dead_rows(target.file) | found[target.file.path])
-        for run in runs(_file_keys(version, layout, target.file), lambda keys: keys.size, RUN_BYTES):
+        whole_rows = cast(Iterator[Keys], of_file(version, layout, target.file))
+        for run in runs(whole_rows, lambda keys: keys.size, RUN_BYTES):
             rows, which = map(np.concatenate, zip(*sought.matches(run), strict=True))
             live = ~np.isin(rows, dead)
             order = np.argsort(which[live], kind="stable")

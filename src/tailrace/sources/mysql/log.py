@@ -20,6 +20,7 @@ from tailrace.sources.mysql.session import Refused, Session
 from tailrace.sources.mysql.tracker import Tracker
 
 STEP_BYTES = 16 << 20
+_AMPLE_BYTES, _LULL = 2 << 20, 0.003  # a step of this size ends when the server pauses for so long
 _BINLOG_DUMP = 0x12
 _CANNOT_SEND = 1236
 
@@ -64,8 +65,9 @@ class MySqlLog:
     def _follow(self, deadline: float) -> bool:
         """Decode until the deadline or a full step. False if the server had no more to send."""
         while not self._decode():
-            behind = self._stream.receive(self._decoder.window, deadline - time.monotonic())
-            if time.monotonic() >= deadline:
+            ample, left = self._decoder.run(_AMPLE_BYTES), deadline - time.monotonic()
+            behind = self._stream.receive(self._decoder.window, min(left, _LULL) if ample else left)
+            if time.monotonic() >= deadline or (ample and not behind):
                 self._decode()
                 return behind
         return True

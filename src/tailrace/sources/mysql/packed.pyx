@@ -58,9 +58,32 @@ cdef inline int _take_groups(Reader* r, int precision, int scale, Groups* groups
     return 0
 
 
+cdef inline int _take_short_decimal(Reader* r, int whole, int scale, int128* value) except -1:
+    """The usual ones: at most two groups before the point, and one after it."""
+    cdef int low = min(whole, 9), high = whole - low
+    cdef int size = GROUP_BYTES[high] + GROUP_BYTES[low], after = GROUP_BYTES[scale]
+    cdef uint64_t before = take_be(r, size), fraction = take_be(r, after)
+    cdef bint negative = not (before >> (8 * size - 1) if size else fraction >> (8 * after - 1))
+    if size:
+        before ^= <uint64_t>1 << (8 * size - 1)
+    else:
+        fraction ^= <uint64_t>1 << (8 * after - 1)
+    if negative:
+        before ^= ~<uint64_t>0 >> (64 - 8 * size) if size else 0
+        fraction ^= (<uint64_t>1 << 8 * after) - 1
+    cdef uint64_t billions = before >> 32, units = <uint32_t>before
+    if billions >= TENS[high] or units >= TENS[low] or fraction >= TENS[scale]:
+        damaged("a decimal is malformed")
+    cdef int64_t total = (billions * TENS[9] + units) * TENS[scale] + fraction
+    value[0] = -total if negative else total
+    return 0
+
+
 cdef int take_decimal(Reader* r, int precision, int scale, int128* value) except -1:
     cdef Groups groups
     cdef int128 total = 0
+    if 0 < precision <= 18 and 0 <= scale <= min(precision, 9):
+        return _take_short_decimal(r, precision - scale, scale, value)
     _take_groups(r, precision, scale, &groups)
     for i in range(groups.count):
         total = total * TENS[groups.digits[i]] + groups.value[i]

@@ -20,7 +20,7 @@ cdef class Window:
     cdef int next_packet(self, Reader* packet) except -1
 
 cdef int raise_error(Reader packet) except -1
-cdef uint32_t crc32(const uint8_t* data, size_t size) noexcept
+cdef uint32_t crc32(const uint8_t* data, size_t size) except? 0
 
 
 cdef inline uint64_t take_packed(Reader* r) except? 0xFFFFFFFFFFFFFFFE:

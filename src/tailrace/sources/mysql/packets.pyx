@@ -2,11 +2,14 @@
 """The framing of MySQL's protocol, over a buffer that a socket fills in place."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.string cimport memcpy, memmove
 
 from tailrace.sources.native.reader cimport left, reader, skip_if, take, take_bytes
 
 from pymysql import OperationalError
+from zlib_ng.zlib_ng import crc32 as wide_crc32
 
 cdef enum:
     USUAL = 1 << 20
@@ -121,8 +124,10 @@ cdef inline uint32_t _slice(const uint8_t* data, uint32_t crc, int after) noexce
     )
 
 
-cdef uint32_t crc32(const uint8_t* data, size_t size) noexcept:
+cdef uint32_t crc32(const uint8_t* data, size_t size) except? 0:
     cdef uint32_t crc = 0xFFFFFFFFU
+    if size >= 512:  # the library is ten times as fast, which from here on pays for calling it
+        return wide_crc32(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ))
     while size >= 16:
         crc = _slice(data + 12, 0, 0) ^ _slice(data + 8, 0, 4) ^ _slice(data + 4, 0, 8) ^ _slice(data, crc, 12)
         data += 16

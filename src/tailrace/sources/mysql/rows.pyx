@@ -11,7 +11,7 @@ from tailrace.sources.mysql.packed cimport print_decimal, print_json, take_decim
 from tailrace.sources.mysql.packets cimport take_packed
 from tailrace.sources.native.batches cimport AFTER, BEFORE, INSERT
 from tailrace.sources.native.cells cimport (
-    Cells, end_bytes, free_buffer, int128, put_decimal, put_fixed, put_int32, put_int64, put_null,
+    Cells, end_bytes, free_buffer, int128, put_ascii, put_decimal, put_fixed, put_int32, put_int64, put_null,
 )
 from tailrace.sources.native.reader cimport (
     damaged, left, reader, reader_of, take, take_be, take_byte, take_bytes, take_le, take_reader,
@@ -36,6 +36,12 @@ cdef size_t count_bits(const uint8_t* bits, size_t width) noexcept:
     return count
 
 
+cdef Way _way(Codec codec, size_t size, size_t width):
+    if codec.kind in (values.FLOAT, values.DOUBLE) or (codec.kind == values.INTEGER and size == width):
+        return COPY_8 if width == 8 else COPY_4
+    return SHORT_TEXT if codec.keeps_ascii and not codec.is_compressed else GENERAL
+
+
 @cython.final
 cdef class RowDecoder:
     """`sizes` come from `layout.field_sizes`."""
@@ -52,6 +58,7 @@ cdef class RowDecoder:
             self.fields[codec.index].codec = <PyObject*>codec
             self.fields[codec.index].size = size
             self.fields[codec.index].is_rare = codec.is_compressed or codec.has_old_format
+            self.fields[codec.index].way = _way(codec, size, table.columns[codec.index].width)
             self.json_columns += codec.kind == values.JSON
 
     def __dealloc__(self):
@@ -69,6 +76,11 @@ cdef class RowDecoder:
         cdef const uint8_t* diffs
         if not first_count:
             raise Undecodable("a row was logged without its columns (binlog_row_image is not FULL)")
+        if first_count == self.table.width == width and (op != BEFORE or (second_count == width and not partial)):
+            while left(&event):
+                self.whole_image(&event, op)
+                if op == BEFORE:
+                    self.whole_image(&event, AFTER)
         while left(&event):
             self.image(&event, op, first, first_count, NULL)
             if op == BEFORE:
@@ -107,6 +119,32 @@ cdef class RowDecoder:
             if _bit(logged, i):
                 take(r, 0 if _bit(nulls, seen) else 8)
                 seen += 1
+        return self.table.end()
+
+    cdef int whole_image(self, Reader* r, int op) except -1:
+        """As `image`, for one that has every column, and no more."""
+        cdef size_t i, width = self.table.width
+        cdef Field* fields = self.fields
+        cdef Cells* columns = self.table.columns
+        cdef Reader rest = r[0], text
+        cdef const uint8_t* nulls = take(&rest, (width + 7) // 8)
+        self.table.begin(op)
+        for i in range(width):
+            if _bit(nulls, i):
+                put_null(&columns[i])
+            elif fields[i].way == COPY_8:
+                put_fixed(&columns[i], take(&rest, 8), 8)
+            elif fields[i].way == COPY_4:
+                put_fixed(&columns[i], take(&rest, 4), 4)
+            elif fields[i].way == SHORT_TEXT:
+                take_reader(&rest, take_le(&rest, fields[i].size), &text)
+                if not put_ascii(&columns[i], text.at, left(&text)):
+                    (<Codec>fields[i].codec).put_string(self.table, text)
+            else:
+                r[0] = rest
+                self.value(&fields[i], r)
+                rest = r[0]
+        r[0] = rest
         return self.table.end()
 
     cdef int unlogged(self, size_t column, int op) except -1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -15,7 +16,8 @@ from tailrace.sources.mysql.session import Interrupted, Refused, Session
 from tailrace.sources.mysql.types import quote, select_expression
 
 BATCH_BYTES = 16 << 20
-_QUERY = 0x03
+_QUERY, _PREPARE, _EXECUTE, _CLOSE = 0x03, 0x16, 0x17, 0x19
+_UNPREPARED = (1047, 1295, 1461)  # a proxy has no such command, or the server no room for a statement
 
 
 def unconverted(session: Session) -> None:
@@ -25,13 +27,30 @@ def unconverted(session: Session) -> None:
 
 def begin(session: Session, table: TableId, schema: Schema, sql: str) -> ResultDecoder:
     """After `unconverted`. Returns once the server has accepted the query."""
-    session.command(_QUERY, sql.encode())
-    decoder = ResultDecoder(table, schema)
+    if statement := _prepared(session, sql):
+        session.command(_EXECUTE, statement + struct.pack("<BI", 0, 1))
+    else:
+        session.command(_QUERY, sql.encode())
+    decoder = ResultDecoder(table, schema, statement)
     while not decoder.started:
         session.receive(decoder.window, 1.0)
         with session.errors():
             decoder.run(BATCH_BYTES)
     return decoder
+
+
+def _prepared(session: Session, sql: str) -> bytes:
+    """The statement's id, or none. Printing numbers and times is a third of the server's work on a row."""
+    session.command(_PREPARE, sql.encode())
+    try:
+        statement, columns = struct.unpack_from("<x4sH", session.packet())
+    except Refused as error:
+        if error.code in _UNPREPARED:
+            return b""
+        raise
+    for _ in range(columns + 1):
+        session.packet()
+    return bytes(statement)
 
 
 def rows(session: Session, decoder: ResultDecoder) -> Iterator[Rows]:
@@ -41,6 +60,8 @@ def rows(session: Session, decoder: ResultDecoder) -> Iterator[Rows]:
         if full or decoder.finished:
             yield from decoder.take()
         if decoder.finished:
+            if decoder.statement:
+                session.command(_CLOSE, decoder.statement)
             session.resume()
             session.query("SET character_set_results = utf8mb4")
             return

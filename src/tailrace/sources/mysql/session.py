@@ -24,26 +24,8 @@ DENIED = frozenset({1044, 1045, 1142, 1143, 1227})
 MISSING = frozenset({1049, 1146})  # a database, a table
 NO_BINLOG = "Start mysqld with --log-bin, and without --skip-log-bin or --disable-log-bin."
 # Limits on connections, shutdown, network faults, lock waits, killed queries, a table that changed or went.
-_PASSING = MISSING | {
-    1040,
-    1053,
-    1054,
-    1129,
-    1152,
-    1203,
-    1205,
-    1213,
-    1226,
-    1317,
-    1412,
-    1927,
-    1969,
-    3024,
-    3032,
-    3169,
-    4031,
-}
-_PASSING |= {*range(1154, 1162), 2003, 2006, 2013, 2014, 2055}
+_PASSING = MISSING | {1040, 1053, 1054, 1129, 1152, 1203, 1205, 1213, 1226, 1317, 1412, 1615, 1927, 1969}
+_PASSING |= {3024, 3032, 3169, 4031, *range(1154, 1162), 2003, 2006, 2013, 2014, 2055}
 _SETUP = """SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1,
     completion_type = 'NO_CHAIN', sql_select_limit = 18446744073709551615, sql_big_selects = 1,
     lock_wait_timeout = 10, net_write_timeout = 3600, wait_timeout = 28800, sql_quote_show_create = 1"""

@@ -22,6 +22,7 @@ cdef class Codec:
     cdef int scale
     cdef bint is_unsigned
     cdef bint is_key
+    cdef bint keeps_ascii  # such a value is its own bytes
     cdef bint is_compressed  # in the log
     cdef bint has_old_format
     cdef Transcoder transcoder

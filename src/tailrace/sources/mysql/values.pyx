@@ -48,6 +48,7 @@ cdef class Codec:
         self.is_compressed = source.compressed
         self.has_old_format = source.old_format and source.size <= 6
         self.transcoder = transcoder(charset_of(column))
+        self.keeps_ascii = self.kind == TEXT and self.transcoder.charset in ("utf8mb4", "utf8mb3", "latin1")
         self.labels = [label.encode(errors="replace") for label in source.labels]
 
     def doubt_labels(self, find_label):

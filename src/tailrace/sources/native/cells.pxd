@@ -2,7 +2,7 @@
 #   put_bool: boolean    put_int32: int32, date    put_int64: int64, timestamp, timestamptz
 #   put_float32, put_float64    put_decimal: the unscaled value    put_bytes: string (valid UTF-8), binary
 
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 cdef extern from *:
@@ -17,6 +17,7 @@ ctypedef struct Cells:
     size_t width  # of a value; 0 for string and binary
     size_t length
     size_t capacity
+    size_t usual  # the length at which it was last taken
     uint8_t* values  # or, where `width` is 0, `length + 1` offsets into `heap`
     uint8_t* validity  # NULL until there is a NULL; bits past `length` are set
     Buffer heap
@@ -110,3 +111,26 @@ cdef inline int end_bytes(Cells* cells) except -1:
 cdef inline int put_bytes(Cells* cells, const void* data, size_t size) except -1:
     append(&cells.heap, data, size)
     return end_bytes(cells)
+
+
+cdef inline int put_ascii(Cells* cells, const uint8_t* data, size_t size) except -1:
+    """A short way for short text, which is checked as it is copied. False, and nothing put, for any other."""
+    cdef uint64_t word, seen = 0
+    cdef size_t at = 0
+    if size > 256:
+        return False
+    cdef uint8_t* out = reserve(&cells.heap, size)
+    while size >= 8 and at < size:
+        at = min(at, size - 8)  # the last word overlaps the one before
+        memcpy(&word, data + at, 8)
+        memcpy(out + at, &word, 8)
+        seen |= word
+        at += 8
+    for at in range(at, size):
+        out[at] = data[at]
+        seen |= data[at]
+    if seen & <uint64_t>0x8080808080808080:
+        return False
+    cells.heap.size += size
+    end_bytes(cells)
+    return True

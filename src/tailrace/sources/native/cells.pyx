@@ -70,6 +70,10 @@ cdef void free_cells(Cells* cells) noexcept:
 
 cdef int grow_cells(Cells* cells) except -1:
     cdef size_t capacity = max(<size_t>16, cells.capacity * 2)
+    if capacity == 1024 and cells.usual > capacity:  # a busy table is spared the copies of doubling
+        capacity = (cells.usual + cells.usual // 8 + 8) & ~<size_t>7
+        if cells.heap.size:
+            reserve(&cells.heap, min(cells.heap.size * (capacity // cells.length), <size_t>16 << 20))
     _resize(&cells.values, capacity * cells.width if cells.width else (capacity + 1) * 4)
     if not cells.capacity:
         memset(cells.values, 0, 4)
@@ -123,6 +127,7 @@ cdef object take_cells(Cells* cells, size_t count, object arrow_type):
     cdef size_t row
     if count > whole.length:
         raise ValueError("a column is shorter than its batch")
+    cells.usual = count
     cells.values = cells.validity = cells.heap.data = NULL
     cells.length = cells.capacity = cells.heap.size = cells.heap.capacity = 0
     try:

@@ -9,6 +9,7 @@ cdef extern from *:
     #error "Tailrace needs a little-endian machine"
     #endif
     """
+    uint64_t bswap64 "__builtin_bswap64"(uint64_t value) noexcept
 
 ctypedef struct Reader:
     const uint8_t* at
@@ -65,6 +66,10 @@ cdef inline uint64_t take_le(Reader* r, size_t size) except? 0xFFFFFFFFFFFFFFFE:
         memcpy(&value, p, 8)
     elif size == 4:
         memcpy(&value, p, 4)
+    elif size == 2:
+        memcpy(&value, p, 2)
+    elif size == 1:
+        value = p[0]
     else:
         for i in range(size):
             value = value << 8 | p[size - 1 - i]
@@ -76,6 +81,9 @@ cdef inline uint64_t take_be(Reader* r, size_t size) except? 0xFFFFFFFFFFFFFFFE:
     cdef const uint8_t* p = take(r, size)
     cdef uint64_t value = 0
     cdef size_t i
+    if size and left(r) >= 8:
+        memcpy(&value, p, 8)
+        return bswap64(value) >> (64 - 8 * size)
     for i in range(size):
         value = value << 8 | p[i]
     return value

@@ -12,7 +12,8 @@ import secrets
 import uuid
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 
 from pyiceberg.manifest import DataFile as Entry
 from pyiceberg.manifest import ManifestContent, ManifestFile
@@ -54,6 +55,7 @@ from tailrace.sinks.lake.table import (
 )
 
 _LISTINGS: Cache[tuple[str, Listing]] = Cache(50_000)  # the last of each table, in files
+_WRITERS = 8
 _NUMBERS = ("plan", "end", "rows", "snapshot", "sequence")
 
 
@@ -151,7 +153,10 @@ class IcebergVersion(Version):
         return files.dead_rows(self.store, file)
 
     def write_deletes(self, deletions: Sequence[Deletion]) -> dict[str, Marked]:
-        return {deletion.file.path: files.write_deletes(self, deletion) for deletion in deletions}
+        with ThreadPoolExecutor(_WRITERS) as threads:  # each file waits for a sync or a request
+            each = threads.map if len(deletions) > 1 else map
+            marked = each(partial(files.write_deletes, self), deletions)
+            return dict(zip((deletion.file.path for deletion in deletions), marked, strict=True))
 
     def commit(self, change: Change) -> None:
         old = self._metadata
