@@ -71,8 +71,8 @@ def _stream(folder: Path, shop: Orders, seconds: int, title: str) -> Table:
         sent, keys = writing.result().T
         pipeline.until(lambda: delta.has(keys[-1]) and iceberg.has(keys[-1]))
     note = (
-        f"{shop.version}; one `tailrace run` writes both lakes. Seconds is the median batch, or the delay from a "
-        "commit. CPU and memory are the whole run's in that period."
+        f"{shop.version}; one `tailrace run` writes both lakes. Seconds is the median batch, or the delay "
+        "from a commit. CPU and memory are the whole run's in that period."
     )
     table, minutes = Table(title, note), seconds / 60 / _PERIODS
     for kind, versions in zip(lakes.FORMATS, (delta, iceberg), strict=True):

@@ -37,7 +37,7 @@ def hashed(kind: str, table: Path) -> Tally:
 
 
 class Expected:
-    """The content of `orders` in a database. Once a lake has matched it, others are compared with that lake."""
+    """The content of `orders` in a database. Once a lake has matched it, others must match that lake."""
 
     def __init__(self, content: Tally) -> None:
         self._content = content

@@ -75,7 +75,8 @@ class PlainSpark:
         return self._folder / kind / "shop" / table
 
     def create(self, kind: str, table: str, query: str) -> str:
-        return f"CREATE TABLE {self._name(kind, table)} USING {kind} TBLPROPERTIES ({_PROPERTIES[kind]}) AS {query}"
+        name, properties = self._name(kind, table), _PROPERTIES[kind]
+        return f"CREATE TABLE {name} USING {kind} TBLPROPERTIES ({properties}) AS {query}"
 
     def merge(self, kind: str, table: str, changes: str, columns: Sequence[str]) -> str:
         """`changes` gives one row for each `id`, and says whether it is `deleted`."""

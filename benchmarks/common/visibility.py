@@ -15,7 +15,7 @@ from benchmarks.common import Failed
 
 
 class Visibility:
-    """Watches while entered. Keys are inserted in rising order, so a version's highest says how far it goes."""
+    """Watches while entered. Keys are inserted in rising order, so a version's highest tells its reach."""
 
     def __init__(self, kind: str, table: Path) -> None:
         self._kind, self._table = kind, table

@@ -32,8 +32,8 @@ def run(bench: Bench) -> Iterator[Table]:
         for row, on_small in zip(_ours(bench.folder / "large", large), table.rows[-2:], strict=True)
     ]
     table.note = (
-        f"The median of {_TIMED} batches after {_WARM_UP} to warm up. On the smaller table, ratios are to Spark's "
-        f"faster MERGE. On the larger, they are of the time to that on the smaller. {VERSIONS}."
+        f"The median of {_TIMED} batches after {_WARM_UP} to warm up. On the smaller table, ratios are to "
+        f"Spark's faster MERGE. On the larger, they are of the time to that on the smaller. {VERSIONS}."
     )
     yield table
 

@@ -27,7 +27,7 @@ from tailrace.model.schema import TableId
 
 
 def merge(data: Data, folder: Path) -> Iterator[tuple[str, list[Usage]]]:
-    """For each format and each of its share of the batches, the time from its segment until it is in the lake."""
+    """For each format, the times of its share of the batches: from the segment until it is in the lake."""
     share = len(data.batches) // len(FORMATS)
     with orders() as shop:
         _stage(shop, data)

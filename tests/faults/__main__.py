@@ -76,7 +76,7 @@ def _play(name, folder, count, arguments, deadline):
 
 def _report(outcomes):
     print(
-        "| Scene | Faults | Transfers | Full comparisons | States summed | Outcome |\n|---|--:|--:|--:|--:|---|"
+        "| Scene | Faults | Transfers | Comparisons | States summed | Outcome |\n|---|--:|--:|--:|--:|---|"
     )
     kinds = Counter()
     for name, each in outcomes.items():

@@ -45,9 +45,8 @@ class _Topics(_Messages):
             for message in messages:
                 if message.error() is None:
                     self.replay.debezium(json.loads(message.value() or "null"))
-                elif message.error().code() == KafkaError._PARTITION_EOF and self.replay.rows["accounts"]:
-                    if message.topic().endswith("accounts"):
-                        yield self.replay.balance
+                elif message.error().code() == KafkaError._PARTITION_EOF:
+                    yield from self.replay.total(message.topic())
 
 
 class Kafka(_Topics):
@@ -81,8 +80,7 @@ class Files(_Messages):
             self._read.add(path)
             for line in path.read_text().splitlines():
                 self.replay.debezium(json.loads(line))
-            if path.parent.name.endswith("accounts"):
-                yield self.replay.balance
+            yield from self.replay.total(path.parent.name)
 
 
 class _Posts(_Messages):

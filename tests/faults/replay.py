@@ -27,6 +27,10 @@ class Replay:
             raise Broken(f"change {number} of {table} came again with other values")
         return False
 
+    def total(self, topic):
+        """The sum of the balances, where the end of `topic` must leave a whole state."""
+        return [self.balance] if topic.endswith("accounts") and self.rows["accounts"] else []
+
     def debezium(self, value):
         if value is not None:  # a tombstone
             self.apply(value["source"]["table"], value["op"], value["before"], value["after"])

@@ -150,7 +150,7 @@ def _sync_slots(primary, standby):
 
 
 class Vitess(Wired):
-    """One shard with a replica, so that transactions are whole. A fault picks vtgate, a tablet or its MySQL."""
+    """One shard, so that transactions are whole, and a replica. Faults hit vtgate, a tablet or its MySQL."""
 
     def __init__(self, stack):
         self._stack = stack

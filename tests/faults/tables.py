@@ -1,7 +1,7 @@
 """Sinks of tables, as other programs read them.
 
-Every destination has `config`, the `servers` that it depends on, `look`, which gives the sum of the balances in
-each state that it has not given before, and `rows`.
+Every destination has `config`, the `servers` that it depends on, `look`, which gives the sum of the balances
+in each state that it has not given before, and `rows`.
 """
 
 import threading

@@ -6,6 +6,7 @@ per class, about four times in all, however small the batches are.
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -24,6 +25,14 @@ def weight(file: DataFile) -> float:
     return max(file.size, 32 * file.rows) * (1 - min(file.dead / max(file.rows, 1), 1))
 
 
+def _is_worn(file: DataFile) -> bool:
+    """Some readers take twice as long once a fifth of the rows are dead.
+
+    The limit differs by file, from an eighth to a quarter, or a snapshot's files would all fall due at once.
+    """
+    return file.dead > file.rows * (1 + zlib.crc32(file.path.encode()) / 2**32) / 8
+
+
 def choose(files: Iterable[DataFile], incoming: float, copy_on_write: bool) -> list[list[DataFile]]:
     """Groups of files that should each become one. A batch takes on work in proportion to its own weight."""
     due: list[list[DataFile]] = []
@@ -32,7 +41,7 @@ def choose(files: Iterable[DataFile], incoming: float, copy_on_write: bool) -> l
     for file in files:
         if copy_on_write and file.deletes:  # the option is new, and its readers cannot wait
             chosen.append([file])
-        elif 2 * file.dead > file.rows:
+        elif _is_worn(file):
             due.append([file])
         elif weight(file) < FULL:
             limit = TINY
