@@ -101,6 +101,19 @@ def test_the_check_with_a_session(cluster, catalog, options, problem):
     assert re.search(problem, found) if problem else not found
 
 
+def test_a_hadoop_catalog_whose_folder_is_yet_to_be_made_passes_the_check(cluster, tmp_path):
+    settings = {
+        "": "org.apache.iceberg.spark.SparkCatalog",
+        ".type": "hadoop",
+        ".warehouse": f"{tmp_path}/new",
+    }
+    for name, value in settings.items():
+        cluster.session.conf.set(f"spark.sql.catalog.unmade{name}", value)
+    checked = sink("unmade")
+    checked.attach(cluster)
+    assert not checked.check()
+
+
 def test_a_refusal_by_hive_is_final_and_has_a_remedy(cluster):
     from tailrace.pipeline.catalog.failures import explained
 

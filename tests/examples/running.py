@@ -9,8 +9,8 @@ import pytest
 
 from tailrace import config
 from tailrace.journal.plans import Plans
-from tailrace.outlets.sending import send_due
 from tests.harness import Follower
+from tests.sending import send_due
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -10,7 +10,6 @@ from tailrace.cli.setup import orders
 from tailrace.model.outbox import Outbox
 from tailrace.model.spec import SinkSpec
 from tailrace.model.style import Style
-from tailrace.outlets.sending import send_due
 from tailrace.sandbox.process import HOST
 from tests.examples.running import EXAMPLES
 from tests.formats.debezium.peer import debezium
@@ -18,6 +17,7 @@ from tests.gateway.support import Gateway
 from tests.harness import Follower
 from tests.kafka import unique
 from tests.postgres import VERSIONS, Database, shared_server
+from tests.sending import send_due
 from tests.streams import records
 
 EXAMPLE = EXAMPLES / "outbox"

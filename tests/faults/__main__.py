@@ -75,9 +75,7 @@ def _play(name, folder, count, arguments, deadline):
 
 
 def _report(outcomes):
-    print(
-        "| Scene | Faults | Transfers | Comparisons | States summed | Outcome |\n|---|--:|--:|--:|--:|---|"
-    )
+    print("| Scene | Faults | Transfers | Comparisons | States summed | Outcome |\n|---|--:|--:|--:|--:|---|")
     kinds = Counter()
     for name, each in outcomes.items():
         kinds.update(each["faults"])

@@ -20,12 +20,12 @@ from tailrace.model.errors import ConfigError
 from tailrace.model.outbox import Outbox
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.style import Style
-from tailrace.outlets.sending import send_due
 from tailrace.plugins import open_stream
 from tests.gateway.support import Feed, Gateway, take
 from tests.journal.history import History
 from tests.memory import SCHEMA, TABLE, changes
 from tests.outlets.rig import Rig
+from tests.sending import send_due
 from tests.streams import records
 from tests.web import WebServer
 

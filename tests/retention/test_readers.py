@@ -19,7 +19,6 @@ from tailrace.model.changes import Op
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import SinkSpec
 from tailrace.model.style import Style
-from tailrace.outlets.sending import send_due
 from tailrace.retention.claims import forget_ticks
 from tests.gateway.support import OTHER, TOPIC, Feed, Gateway, ids, take
 from tests.gateway.test_differential import history
@@ -28,6 +27,7 @@ from tests.pipeline.shaping.rig import Rig
 from tests.pipeline.shaping.test_modes import update
 from tests.pipeline.test_routes import BY_TENANT, MERGED, A, B, insert
 from tests.retention.support import compact
+from tests.sending import send_due
 
 
 @pytest.fixture(autouse=True)

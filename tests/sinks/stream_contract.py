@@ -12,8 +12,9 @@ from tailrace.model.policy import Policy
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.outlets.scheme import fix_scheme
-from tailrace.outlets.sending import Sending, begin, send_due
+from tailrace.outlets.sending import Sending, begin
 from tailrace.plugins import open_stream
+from tests.sending import send_due
 from tests.sinks.history import History, delete, insert, update
 
 ORDERS, ITEMS = TableId("shop", "orders"), TableId("shop", "items")

@@ -12,7 +12,7 @@ from kafka.protocol import admin, consumer, metadata, producer, sasl
 
 from tailrace.gateway import limits
 
-PRODUCE, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 17, 18, 36
+SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 17, 18, 36
 
 # Up to the last version without tagged fields. librdkafka fetches only if Produce 3 is among them.
 VERSIONS: dict[Any, range] = {

@@ -41,12 +41,15 @@ def number_distinct(values: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int
 
 def last_per_key(changes: pa.Table, schema: Schema) -> pa.Table:
     """The last image of each key, in log order: positive if the key has a row, negative if not."""
-    _, last = number_distinct(values_of(changes, schema.key_columns))
-    if len(last) == len(changes):
-        return changes
+    keep = is_last(changes, schema)
+    return changes if keep.all() else changes.filter(keep)
+
+
+def is_last(changes: pa.Table, schema: Schema) -> NDArray[np.bool_]:
+    """For each image, whether none after it has its key."""
     keep = np.zeros(len(changes), np.bool_)
-    keep[last] = True
-    return changes.filter(keep)
+    keep[number_distinct(values_of(changes, schema.key_columns))[1]] = True
+    return keep
 
 
 def net_counts(changes: pa.Table, schema: Schema) -> tuple[pa.Table, NDArray[np.int64]]:

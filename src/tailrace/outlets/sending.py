@@ -48,15 +48,6 @@ def begin(journal: Journal, spec: SinkSpec) -> None:
         plans.reloads.send(Reload(*name))
 
 
-def send_due(journal: Journal, spec: SinkSpec, plans: Plans | None = None) -> None:
-    """All that is due, with no Spark. It counts as a start unless `plans` are those of an earlier call."""
-    sink = open_stream(spec)
-    fix_scheme(journal, spec.name, sink.style, spec.url)
-    plans = plans or Plans(journal, spec.name, takes(sink.style), sink.style)
-    while not plans.is_done((plan := plans.due(spec.policy)).number):
-        Sending(journal, spec.name, sink.style, plan).write(sink)
-
-
 def _mark_file(sink: str) -> str:
     return f"sinks/{sink}/mark.json"
 

@@ -126,7 +126,10 @@ def _started(spec: SparkSpec, log: Path, capture_tasks: int, urls: Iterable[str]
     with log.open("ab") as output:
         gateway = launch_gateway(conf, {"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
     secrets = _revealed({name: value for name, value in settings.items() if isinstance(value, Secret)})
-    return SparkSession(SparkContext(conf=conf.setAll(list(secrets.items())), gateway=gateway))
+    context: Any = SparkContext(conf=conf.setAll(list(secrets.items())), gateway=gateway)
+    # When the JVM dies, PySpark's listener for it would print a traceback beside our own message.
+    context._accumulatorServer.handle_error = lambda *_: logging.getLogger("pyspark").exception("No JVM")
+    return SparkSession(context)
 
 
 def _local_defaults(urls: Iterable[str]) -> dict[str, str]:

@@ -20,7 +20,6 @@ from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.model.style import Style
 from tailrace.model.transforms import Term, Transform
-from tailrace.outlets.sending import send_due
 from tailrace.pipeline.shaping import functions, query
 from tailrace.pipeline.shaping.shaper import Shaper
 from tests.memory import COLUMNS, KEYLESS, SCHEMA, TABLE, Memory, changes
@@ -28,6 +27,7 @@ from tests.pipeline.shaping.rig import Rig
 from tests.pipeline.shaping.test_modes import FOUND, snapshot, update
 from tests.pipeline.test_routes import BY_TENANT, MERGED, A, B, C, insert
 from tests.seeds import seeds
+from tests.sending import send_due
 from tests.streams import records
 
 

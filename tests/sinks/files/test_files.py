@@ -23,10 +23,11 @@ from tailrace.model.policy import Policy
 from tailrace.model.routes import Route
 from tailrace.model.schema import TableId
 from tailrace.model.spec import Secret, SinkSpec
-from tailrace.outlets.sending import Sending, send_due, takes
+from tailrace.outlets.sending import Sending, takes
 from tailrace.sinks.files import FilesSink, kinds, sink
 from tailrace.sinks.files.archive import Archive
 from tests.memory import SCHEMA
+from tests.sending import send_due
 from tests.sinks.history import History, delete, insert, update
 from tests.streams import MemoryRegistry, records
 

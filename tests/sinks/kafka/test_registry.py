@@ -14,12 +14,13 @@ from tailrace.model.errors import TailraceError, Unavailable
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import Secret, SinkSpec
 from tailrace.model.stream import Refused
-from tailrace.outlets.sending import begin, send_due
+from tailrace.outlets.sending import begin
 from tailrace.sandbox.certificates import Authority
 from tailrace.sinks.kafka.registry import SchemaRegistry
 from tailrace.sinks.kafka.settings import settings_of
 from tailrace.sinks.remote import http
 from tests.memory import COLUMNS
+from tests.sending import send_due
 from tests.sinks.history import History, insert
 from tests.web import WebServer
 

@@ -19,9 +19,10 @@ from tailrace.model.policy import Policy
 from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import Secret, SinkSpec
-from tailrace.outlets.sending import begin, send_due
+from tailrace.outlets.sending import begin
 from tailrace.sinks.producer import ProducerSink, changes, shelf, sink
 from tests import memory
+from tests.sending import send_due
 from tests.sinks.history import History, delete, insert, update
 from tests.streams import records
 

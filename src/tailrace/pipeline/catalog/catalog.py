@@ -96,6 +96,8 @@ class Catalog:
         try:
             self._cluster.session.sql(f"SHOW NAMESPACES IN {quote(self._name)}").limit(1).collect()
         except Exception as error:
+            if "NoSuchNamespaceException" in reason(error):  # a Hadoop catalog's folder is yet to be made
+                return []
             fix = f"Check that Spark has its jars, and the settings spark.sql.catalog.{self._name}.*."
             return [Finding(f"Cannot use the catalog {self._name}: {reason(error)}", fix)]
         return []

@@ -17,14 +17,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailrace.buckets import routes
 from tailrace.buckets.folders import check_writable
 from tailrace.model.changes import as_rows
-from tailrace.model.errors import ConfigError, TailraceError, Unavailable
-from tailrace.model.fold import last_per_key, net_counts
-from tailrace.model.partitioning import NO_TERMS_IN_DELTA, beyond_delta
+from tailrace.model.errors import TailraceError, Unavailable
+from tailrace.model.fold import is_last, net_counts
 from tailrace.model.runs import runs
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.sink import Copy, NeedsReload, Staged, TableBatch
@@ -90,9 +88,10 @@ class LakeSink(ABC):
         identity = [column.field for column in schema.identity]
         touched = None
         if schema.key:
-            images = last_per_key(pa.concat_tables(tables), schema)
-            touched = Touched.save(version, layout, images.select(identity))
-            live: Iterable[pa.Table] = [images.filter(pc.greater(images["op"], 0))]
+            images = pa.concat_tables(tables)
+            last = is_last(images, schema)
+            touched = Touched.save(version, layout, images.select(identity).filter(last))
+            live: Iterable[pa.Table] = [images.filter(last & (images["op"].to_numpy() > 0))]
         else:
             images, counts = net_counts(pa.concat_tables(tables), schema)
             if (gone := counts < 0).any():
@@ -296,44 +295,3 @@ def _discard_leftovers(version: Version, staged: Staged) -> None:
         for file in part.files:
             if file.path in rewritten and file.path not in version.files:
                 version.store.delete(file.path)
-
-
-class DeltaSink(LakeSink):
-    scheme = "delta"
-
-    def __init__(self, spec: SinkSpec) -> None:
-        super().__init__(spec)
-        if cause := beyond_delta(spec.policy.transforms):
-            raise ConfigError(f"Sink {spec.name}: {cause}", NO_TERMS_IN_DELTA)
-
-    def _place(self, table: TableId) -> Table:
-        from tailrace.sinks.lake.delta.version import DeltaTable
-
-        return DeltaTable(self.locate(table))
-
-
-class IcebergSink(LakeSink):
-    scheme = "iceberg"
-
-    def _place(self, table: TableId) -> Table:
-        if self._options.catalog is None:
-            from tailrace.sinks.lake.iceberg.folder import FolderTable
-
-            return FolderTable(self.locate(table))
-        from tailrace.sinks.lake.iceberg.catalog import CatalogTable
-
-        name = folder_name(table.namespace), folder_name(table.name)
-        location = super().locate(table) if self._options.root else None
-        return CatalogTable(self._options.catalog, name, location, self._options.ssh)
-
-    def locate(self, table: TableId) -> str:
-        if self._options.catalog is None:
-            return super().locate(table)
-        return f"{folder_name(table.namespace)}.{folder_name(table.name)}"
-
-    def check(self) -> Sequence[Finding]:
-        if self._options.catalog is None:
-            return super().check()
-        from tailrace.sinks.lake.iceberg.catalog import check
-
-        return [*super().check(), *check(self._options.catalog, self._options.ssh)]

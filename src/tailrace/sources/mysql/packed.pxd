@@ -1,11 +1,9 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from tailrace.sources.native.cells cimport Buffer, int128
+from tailrace.sources.native.cells cimport Buffer
 from tailrace.sources.native.reader cimport Reader
 from tailrace.sources.native.text cimport Date
 
-cdef int take_decimal(Reader* r, int precision, int scale, int128* value) except -1
-cdef int print_decimal(Reader* r, int precision, int scale, Buffer* out) except -1
 cdef int print_json(Reader document, Buffer* out) except -1
 
 

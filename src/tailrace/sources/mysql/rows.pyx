@@ -6,8 +6,9 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from tailrace.sources.mysql cimport values
+from tailrace.sources.mysql.decimals cimport print_decimal, take_decimal
 from tailrace.sources.mysql.mariadb cimport inflate, take_old_datetime, take_old_time, take_old_timestamp
-from tailrace.sources.mysql.packed cimport print_decimal, print_json, take_decimal, unpack_clock, unpack_datetime
+from tailrace.sources.mysql.packed cimport print_json, unpack_clock, unpack_datetime
 from tailrace.sources.mysql.packets cimport take_packed
 from tailrace.sources.native.batches cimport AFTER, BEFORE, INSERT
 from tailrace.sources.native.cells cimport (

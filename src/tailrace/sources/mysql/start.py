@@ -15,16 +15,8 @@ from tailrace.sources.mysql.position import FILE_START, Gap, Place
 from tailrace.sources.mysql.session import DENIED, Refused, Session
 from tailrace.sources.mysql.visibility import executed, with_domains
 
-_BOUNDARIES: tuple[str, ...] = (
-    "Format_desc",
-    "Previous_gtids",
-    "Gtid",
-    "Anonymous_Gtid",
-    "Gtid_tagged",
-    "Rotate",
-    "Stop",
-)
-_BOUNDARIES += ("Binlog_checkpoint", "Start_encryption")
+_BOUNDARIES = ("Format_desc", "Previous_gtids", "Gtid", "Anonymous_Gtid", "Rotate", "Stop")  # how kinds start
+_OF_MARIADB = ("Binlog_checkpoint", "Start_encryption")
 _CATCH_UP_SECONDS = 3  # for a server that has just been promoted
 
 
@@ -55,7 +47,7 @@ def requested(session: Session, text: str) -> Place:
             if error.code in DENIED:
                 raise
             raise Gap("no event starts there") from None
-        if rows and not rows[0][2].startswith(_BOUNDARIES):
+        if rows and not rows[0][2].startswith(_BOUNDARIES + _OF_MARIADB):
             before = _event_before(session, file, offset)
             if "Gtid" not in before[2] or session.mariadb:
                 raise Gap("it is inside a transaction")
