@@ -99,7 +99,7 @@ def _full_disk(place, chance):
 
 
 def _failover(place, chance):
-    place.source.fail_over(lossy := chance.random() < 0.4)
+    place.source.fail_over(lossy := chance.random() < place.source.lossy_share)
     place.load.forget_lost_columns()
     yield "lossy" if lossy else "clean"
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import psycopg
+import pymysql
 
 from tailrace.sandbox import process
 from tailrace.sandbox.mariadb import MariaDbServer
@@ -27,6 +28,8 @@ BANK = "bank"
 
 
 class MySql(Wired):
+    lossy_share = 0.4
+
     def __init__(self, stack):
         self._stack, self._count = stack, 0
         super().__init__(stack, type(self).__name__, self._new())
@@ -88,6 +91,8 @@ def purge_binlog(server):
 
 
 class Postgres(Wired):
+    lossy_share = 0.4
+
     def __init__(self, stack):
         self._stack = stack
         super().__init__(stack, "PostgreSQL", self._new())
@@ -152,6 +157,8 @@ def _sync_slots(primary, standby):
 class Vitess(Wired):
     """One shard, so that transactions are whole, and a replica. Faults hit vtgate, a tablet or its MySQL."""
 
+    lossy_share = 0  # its failovers are planned
+
     def __init__(self, stack):
         self._stack = stack
         cluster = stack.enter_context(VitessCluster({BANK: ["0"]}))
@@ -168,7 +175,7 @@ class Vitess(Wired):
         owner = chance.choice([self.server.gate, primary, None])
         if owner is None:
             primary.mysql.kill()
-            return primary.mysql.start
+            return lambda: (primary.mysql.start(), self._await_writable())
         command, log = psutil.Process(owner.process.pid).cmdline(), owner.process.log
         owner.process.kill()
 
@@ -177,7 +184,7 @@ class Vitess(Wired):
                 [Path(command[0]), *command[1:]], log, env={"VTDATAROOT": str(log.parent)}
             )
             self._stack.callback(owner.process.kill)
-            self.server.await_serving(BANK, ["0"])
+            self._await_writable()
 
         return start
 
@@ -190,10 +197,21 @@ class Vitess(Wired):
         purge_binlog(replica)
 
     def fail_over(self, lossy):
-        """Always planned, so never lossy."""
         self._await_replica()
         self._tablets.reverse()
         self.server.promote(self._tablets[0])
+        self._await_writable()
+
+    def _await_writable(self):
+        """For some seconds on end, as vtgate may go by a health report from before the fault."""
+        deadline, since = time.monotonic() + 180, time.monotonic()
+        while time.monotonic() < since + 3:
+            try:
+                self.stage.run("DELETE FROM visits WHERE id < 0")
+            except pymysql.Error:
+                if (since := time.monotonic()) > deadline:
+                    raise
+            time.sleep(0.3)
 
     def _await_replica(self):
         primary, replica = (tablet.mysql for tablet in self._tablets)

@@ -12,7 +12,7 @@ from tailrace.sources.postgres.types import copy_expression
 from tests.harness import Follower
 from tests.sources.mysql.conftest import stage_on
 from tests.sources.mysql.oracle import LAX
-from tests.sources.mysql.tap import Tap
+from tests.sources.mysql.tap import Tap, binary_result
 from tests.sources.mysql.test_oracle import Chaos
 from tests.sources.postgres import following
 from tests.sources.postgres.test_oracle import PRINTING
@@ -53,6 +53,7 @@ def from_mysql(server, tables):
             chaos.run("ALTER TABLE t COMMENT 'x'")
             for events in _transactions((server.data / start.file).read_bytes()[start.offset :]):
                 yield "mariadb log" if start.mariadb else "mysql log", (start, table, schema), events
+        yield "mysql result", (table, schema, b"\1\0\0\0"), binary_result(stage, schema)
         with (
             server.connect(stage.database, conv={}, use_unicode=False) as connection,
             connection.cursor() as cursor,

@@ -119,12 +119,15 @@ class Spark:
     def failure(self, what: str) -> TailraceError:
         """The error for an exception from Spark that is being handled, which goes to the log."""
         logging.getLogger("pyspark").warning(what, exc_info=True)
-        remedy = "See Spark's log."
-        try:
-            self.session.conf.get("spark.master")
-        except Exception:
-            return TailraceError("Spark has stopped", f"{remedy} Start again; nothing was lost.")
-        return Unavailable(what, remedy)
+        return death_of(self.session) or Unavailable(what, "See Spark's log.")
+
+
+def death_of(session: SparkSession) -> TailraceError | None:
+    try:
+        session.conf.get("spark.master")
+    except Exception:
+        return TailraceError("Spark has stopped", "See Spark's log. Start again; nothing was lost.")
+    return None
 
 
 class Threads:

@@ -24,6 +24,7 @@ from tailrace.config import SparkSpec
 from tailrace.journal.store import open_store
 from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.spec import Secret
+from tailrace.pipeline.jobs import death_of
 from tailrace.pipeline.kit import SETTING
 from tailrace.sandbox.java import ensure_java
 
@@ -82,7 +83,7 @@ def spark_session(
     """
     _prepare_log(log)
     if supplied := supplied or SparkSession.getActiveSession():
-        with _borrowed(supplied, spec) as spark:
+        with _borrowed(supplied, spec) as spark, _mortal(spark):
             yield spark
         return
     remote = _remote(spec)
@@ -95,10 +96,22 @@ def spark_session(
         where = f"with master {spec.master.partition(';')[0]}" if spec.master else "here"
         raise TailraceError(f"Spark did not start {where}", f"See {log} for the reason.") from error
     try:
-        yield spark
+        with _mortal(spark):
+            yield spark
     finally:
         with suppress(Exception):  # the JVM may be dead
             spark.stop()
+
+
+@contextmanager
+def _mortal(spark: SparkSession) -> Iterator[None]:
+    """Any call to Spark may be the one that finds it dead."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, TailraceError) or (death := death_of(spark)) is None:
+            raise
+        raise death from error
 
 
 def _remote(spec: SparkSpec) -> str:

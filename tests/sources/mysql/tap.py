@@ -2,12 +2,14 @@
 
 import json
 import time
+from contextlib import closing
 
 from tailrace.model import events
 from tailrace.model.changes import Op
 from tailrace.model.source import Bookmark
 from tailrace.model.spec import SourceSpec
 from tailrace.sources.mysql import MySqlSource
+from tailrace.sources.mysql.types import select_expression
 from tests.harness import tuples
 
 
@@ -98,3 +100,19 @@ def rows_of(found):
 
 def values(batches):
     return [row[4:] for rows in batches for row in tuples(rows.batch)]
+
+
+def binary_result(stage, schema):
+    """The packets that answer a prepared SELECT of the table `t`."""
+    with closing(stage.connect()) as connection:
+
+        def answer(command, payload, ends):
+            connection._execute_command(command, payload)
+            while ends:
+                yield (packet := connection._read_packet()).get_all_data()
+                ends -= packet.is_eof_packet()
+
+        connection.query("SET character_set_results = binary, time_zone = '+00:00'")
+        sql = f"SELECT {', '.join(map(select_expression, schema.columns))} FROM t"
+        prepared, *_ = answer(0x16, sql.encode(), 1)
+        return list(answer(0x17, prepared[1:5] + b"\0\1\0\0\0", 2))

@@ -17,7 +17,7 @@ from tailrace.model.spec import SinkSpec
 from tailrace.pipeline.catalog.commit import Commit
 from tailrace.pipeline.catalog.delta import DeltaTable
 from tailrace.pipeline.catalog.export import Reader, Readers, export
-from tailrace.pipeline.catalog.failures import explained, reason
+from tailrace.pipeline.catalog.failures import explained, reason, unless_unmade
 from tailrace.pipeline.catalog.iceberg import IcebergTable
 from tailrace.pipeline.catalog.names import quote, table_name
 from tailrace.pipeline.catalog.options import Options
@@ -94,10 +94,9 @@ class Catalog:
     def _reach(self) -> Sequence[Finding]:
         """Loads the catalog's class and asks its server."""
         try:
-            self._cluster.session.sql(f"SHOW NAMESPACES IN {quote(self._name)}").limit(1).collect()
+            with unless_unmade():
+                self._cluster.session.sql(f"SHOW NAMESPACES IN {quote(self._name)}").limit(1).collect()
         except Exception as error:
-            if "NoSuchNamespaceException" in reason(error):  # a Hadoop catalog's folder is yet to be made
-                return []
             fix = f"Check that Spark has its jars, and the settings spark.sql.catalog.{self._name}.*."
             return [Finding(f"Cannot use the catalog {self._name}: {reason(error)}", fix)]
         return []

@@ -48,3 +48,13 @@ def reason(error: Exception) -> str:
     told = (line for line in lines if not line.startswith("An error occurred while calling"))
     line = next(told, type(error).__name__)
     return re.sub(r"^([a-z]\w*\.)+(?=[A-Z])| SQLSTATE: \w+;?", "", line)[:500]
+
+
+@contextmanager
+def unless_unmade() -> Iterator[None]:
+    """Around a listing of namespaces, which a Hadoop catalog refuses until its folder has been made."""
+    try:
+        yield
+    except Exception as error:
+        if "NoSuchNamespaceException" not in reason(error):
+            raise

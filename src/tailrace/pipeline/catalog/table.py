@@ -16,6 +16,7 @@ from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.model.transforms import Term
 from tailrace.pipeline.catalog import statements
+from tailrace.pipeline.catalog.failures import unless_unmade
 from tailrace.pipeline.catalog.names import digest, quote, table_name
 from tailrace.pipeline.catalog.sessions import Session
 
@@ -115,8 +116,10 @@ class Table(ABC):
 
     def ensure_namespace(self) -> None:
         """CREATE ... IF NOT EXISTS alone may need a privilege even if it exists."""
-        if not self.session.run(f"SHOW NAMESPACES IN {quote(self.catalog)} LIKE '{self.path[1]}'"):
-            self.session.run(f"CREATE NAMESPACE IF NOT EXISTS {quote(*self.path[:2])}")
+        with unless_unmade():
+            if self.session.run(f"SHOW NAMESPACES IN {quote(self.catalog)} LIKE '{self.path[1]}'"):
+                return
+        self.session.run(f"CREATE NAMESPACE IF NOT EXISTS {quote(*self.path[:2])}")
 
     def partitioning(self, terms: Sequence[Term], schema: Schema) -> str:
         """The clause, or nothing. Raises if the table cannot be partitioned so."""
