@@ -11,7 +11,7 @@ from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.pipeline.catalog.staging import Staging
 from tailrace.plugins import open_sink
-from tests.sinks.driver import Driver, schema_of
+from tests.sinks.driver import Driver, insert, schema_of
 
 
 def sink(catalog="main", **options):
@@ -101,7 +101,7 @@ def test_the_check_with_a_session(cluster, catalog, options, problem):
     assert re.search(problem, found) if problem else not found
 
 
-def test_a_hadoop_catalog_whose_folder_is_yet_to_be_made_passes_the_check(cluster, tmp_path):
+def test_a_hadoop_catalog_whose_folder_is_yet_to_be_made_is_written_to(cluster, journal, tmp_path):
     settings = {
         "": "org.apache.iceberg.spark.SparkCatalog",
         ".type": "hadoop",
@@ -109,9 +109,12 @@ def test_a_hadoop_catalog_whose_folder_is_yet_to_be_made_passes_the_check(cluste
     }
     for name, value in settings.items():
         cluster.session.conf.set(f"spark.sql.catalog.unmade{name}", value)
-    checked = sink("unmade")
-    checked.attach(cluster)
-    assert not checked.check()
+    made = open_sink(SinkSpec("lake", "catalog:unmade", owner=journal.id, journal=str(journal.store.root)))
+    made.attach(cluster)
+    assert not made.check()
+    driver = Driver(lambda: made)
+    driver.write(insert((1, "a")))
+    driver.assert_holds([(1, "a")])
 
 
 def test_a_refusal_by_hive_is_final_and_has_a_remedy(cluster):

@@ -14,9 +14,9 @@ from tests.sources.mysql.test_decoder import feed, packets
 COLUMNS = """id INT PRIMARY KEY, a TINYINT, b MEDIUMINT, c INT UNSIGNED, d BIGINT UNSIGNED, e FLOAT, f DOUBLE,
     g YEAR, h DATE, i DATETIME(6), j TIMESTAMP(3) NULL, k TIME(6), l BIT(9), m DECIMAL(9,2), n VARCHAR(300)"""
 ROWS = """(1, -128, -8388608, 4294967295, 18446744073709551615, 3.4e38, -5e-324, 2155, '9999-12-31',
-        '1000-01-01 23:59:59.000001', '2038-01-01 00:00:00.5', '-838:59:58.999999', 511, -1.5, 'ends in ü'),
+        '1000-01-01 23:59:59.000001', '2038-01-01 0:0:0.5', '-838:59:58.999999', 511, -1.5, 'ends in ü'),
     (2, 0, 0, 0, 0, 0, 0, 0, '2020-01-01', '2020-01-01', NULL, '0:0:0', 0, 0, ''),
-    (3, 1, 1, 1, 1, 1, 1, NULL, NULL, '2020-01-01 00:00:01', NULL, '24:00:00', NULL, NULL, REPEAT('x', 300))"""
+    (3, 1, 1, 1, 1, 1, 1, NULL, NULL, '2020-01-01 0:0:1', NULL, '24:00:00', NULL, NULL, REPEAT('x', 300))"""
 
 
 def logged(stage, tap, columns, rows):
