@@ -7,7 +7,6 @@ from datetime import datetime
 from decimal import Decimal
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
@@ -30,11 +29,11 @@ def test_a_checksum_is_of_the_text_that_a_database_gives():
 
 
 def test_a_lake_with_one_wrong_value_or_two_swapped_ones_fails(tmp_path):
-    data = Data(tmp_path / "data", rows=100, changes=10, batches=2)
-    base = pq.read_table(data.base)
+    data = Data(rows=100, changes=10, batches=2)
+    base = pa.concat_tables(data.base())
     rows = {row["id"]: row for row in base.to_pylist()}
     for batch in data.batches:
-        for image in pq.read_table(batch).to_pylist():
+        for image in batch.to_pylist():
             if image.pop("op") > 0:
                 rows[image["id"]] = image
             else:
@@ -42,7 +41,7 @@ def test_a_lake_with_one_wrong_value_or_two_swapped_ones_fails(tmp_path):
 
     def verify(content):
         write_deltalake(tmp_path / "lake", pa.Table.from_pylist(content, base.schema), mode="overwrite")
-        data.verify("it", "delta", tmp_path / "lake")
+        data.verify("it", "delta", tmp_path / "lake", 2)
 
     a, b, *rest = rows.values()
     verify([a, b, *rest])

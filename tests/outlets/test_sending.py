@@ -20,7 +20,7 @@ from tailrace.outlets import sending
 from tailrace.outlets.scheme import check_scheme
 from tailrace.outlets.sending import Sending
 from tailrace.pipeline import streaming
-from tailrace.pipeline.jobs import rows_of
+from tailrace.pipeline.freight import from_rows
 from tests.memory import COLUMNS, SCHEMA, TABLE, changes, rows, transaction
 from tests.outlets.rig import Log, Rig
 from tests.streams import records
@@ -248,6 +248,6 @@ def test_a_plan_for_the_driver_comes_in_slices_that_make_the_whole(tmp_path, mon
     slices = streaming.slices(rig.journal, "out", style, plan.number, at_driver=True)
     batches = [batch for part in slices for batch in streaming.to_rows(rig.journal, "out", style, part)]
     monkeypatch.setattr(streaming, "open_stream", lambda spec: rig.sink)
-    streaming._send(rig.journal, SinkSpec("out", ""), rows_of(batches))
+    streaming._send(rig.journal, SinkSpec("out", ""), from_rows(batches))
     sent = [row for m in rig.sink.values() for row in m.get("updates", [m] * ("data" in m))]
     assert len(slices) > 1 and sorted(row["data"]["id"] for row in sent) == [0, 0, 1, 1, 2, 2]

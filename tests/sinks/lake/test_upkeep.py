@@ -43,18 +43,26 @@ def test_a_small_batch_takes_on_little_compaction():
     assert len(compaction.choose(files, 1000, copy_on_write=False)) == 1
 
 
-def test_small_files_are_merged_and_mostly_dead_ones_rewritten(lake, marking):
+def test_files_that_wear_alike_do_not_all_fall_due_at_once():
+    def due(dead):
+        files = (DataFile(str(n), 1000, (60 << 20) + 997 * n, dead=dead) for n in range(100))
+        return sum(bool(compaction.choose([file], 0, copy_on_write=False)) for file in files)
+
+    assert due(125) == 0 and 30 < due(188) < 70 and due(251) == 100
+
+
+def test_small_files_are_merged_and_worn_ones_rewritten(lake, marking):
     driver = lake.driver()
     driver.write(insert(*((n, "x") for n in range(100))))
-    for start in 0, 30:
-        driver.write(delete(*((n, None) for n in range(start, start + 30))))
-    assert [file.dead for file in lake.version().files.values()] == [60]
+    for gone in range(12), range(12, 30):
+        driver.write(delete(*((n, None) for n in gone)))
+    assert [file.dead for file in lake.version().files.values()] == [30]
     driver.write()
-    assert [(file.rows, file.dead) for file in lake.version().files.values()] == [(40, 0)]
+    assert [(file.rows, file.dead) for file in lake.version().files.values()] == [(70, 0)]
     for n in range(100, 112):
         driver.write(insert((n, "x")))
     assert len(lake.version().files) <= compaction.FAN_IN
-    driver.assert_holds((n, "x") for n in range(60, 112))
+    driver.assert_holds((n, "x") for n in range(30, 112))
 
 
 def test_files_go_once_no_kept_version_reaches_them(lake, marking, wait):

@@ -30,7 +30,7 @@ def _is_worn(file: DataFile) -> bool:
 
     The limit differs by file, from an eighth to a quarter, or a snapshot's files would all fall due at once.
     """
-    return file.dead > file.rows * (1 + zlib.crc32(file.path.encode()) / 2**32) / 8
+    return file.dead > file.rows * (1 + zlib.crc32(file.size.to_bytes(8)) / 2**32) / 8
 
 
 def choose(files: Iterable[DataFile], incoming: float, copy_on_write: bool) -> list[list[DataFile]]:
