@@ -42,7 +42,7 @@ def to_ipc(data: pa.RecordBatch | pa.Table) -> bytes:
 def _ipc_chunks(data: pa.RecordBatch | pa.Table) -> list[Chunk]:
     size = data.get_total_buffer_size()
     large = size >= _LARGE
-    options = pa.ipc.IpcWriteOptions(compression=_LZ4 if size >= _COMPRESS_FROM else None, use_threads=large)
+    options = pa.ipc.IpcWriteOptions(compression=_LZ4 if size >= _COMPRESS_FROM else None, use_threads=False)
     out = _Chunks() if large else pa.BufferOutputStream()
     with pa.ipc.new_stream(out, data.schema, options=options) as stream:
         stream.write(data)
