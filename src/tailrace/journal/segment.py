@@ -6,6 +6,7 @@ import json
 import re
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,12 +42,11 @@ def to_ipc(data: pa.RecordBatch | pa.Table) -> bytes:
 
 def _ipc_chunks(data: pa.RecordBatch | pa.Table) -> list[Chunk]:
     size = data.get_total_buffer_size()
-    large = size >= _LARGE
     options = pa.ipc.IpcWriteOptions(compression=_LZ4 if size >= _COMPRESS_FROM else None, use_threads=False)
-    out = _Chunks() if large else pa.BufferOutputStream()
+    out: Any = _Chunks() if size >= _LARGE else pa.BufferOutputStream()
     with pa.ipc.new_stream(out, data.schema, options=options) as stream:
         stream.write(data)
-    return out if large else [memoryview(out.getvalue())]
+    return out if isinstance(out, _Chunks) else [memoryview(out.getvalue())]
 
 
 def from_ipc(data: bytes | pa.Buffer, fields: Sequence[str] | None = None) -> pa.Table:

@@ -36,10 +36,8 @@ def open_cluster(
 ) -> Iterator[Spark]:
     local, interrupt = not supplied and is_own_and_local(config.spark), signal.getsignal(signal.SIGINT)
     wanted = (config.spark.tasks or 0) if captures else 0
-    tasks, urls = (
-        (wanted or usual_tasks(config)) * captures,
-        [s.url for s in (*config.sources, *config.sinks)],
-    )
+    tasks = (wanted or usual_tasks(config)) * captures
+    urls = [source.url for source in config.sources] + [sink.url for sink in config.sinks]
     with spark_session(config.spark, log, tasks, supplied, urls) as session:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, interrupt)  # PySpark's own would cancel capture
