@@ -4,6 +4,7 @@ import random
 import struct
 import zlib
 from contextlib import suppress
+from functools import partial
 
 import pymysql
 import pytest
@@ -83,6 +84,16 @@ def feed(window, data):
 
 def packets(payloads):
     return b"".join(struct.pack("<I", len(p) | (i + 1) % 256 << 24) + p for i, p in enumerate(payloads))
+
+
+def decode_result(table, schema, statement, data):
+    decoder = ResultDecoder(table, schema, statement)
+    feed(decoder.window, data)
+    decoder.run(1 << 30)
+    batches = decoder.take()
+    for rows in batches:
+        rows.batch.validate(full=True)
+    return batches
 
 
 def stream(events):
@@ -177,14 +188,7 @@ def test_damaged_result_sets_never_crash(recording):
     end = b"\xfe\0\0\0\0"
     data = packets([b"\x0c", end, b"".join(bytes([len(cell)]) + cell for cell in cells), end])
 
-    def decode(data):
-        decoder = ResultDecoder(recording.table, recording.schema)
-        feed(decoder.window, data)
-        decoder.run(1 << 30)
-        batches = decoder.take()
-        for rows in batches:
-            rows.batch.validate(full=True)
-        return batches
+    decode = partial(decode_result, recording.table, recording.schema, b"")
 
     assert values(decode(data))[0][:11] == recording.story[0][2:13]
     for at in range(len(data)):

@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 
 import pymysql
 
 from tailrace.model.errors import TailraceError
-from tailrace.sources.mysql.results import ResultDecoder
 from tests.sources.mysql.conftest import stage_on
 from tests.sources.mysql.tap import binary_result, rows_of, values
-from tests.sources.mysql.test_decoder import feed, packets
+from tests.sources.mysql.test_decoder import decode_result, packets
 
 COLUMNS = """id INT PRIMARY KEY, a TINYINT, b MEDIUMINT, c INT UNSIGNED, d BIGINT UNSIGNED, e FLOAT, f DOUBLE,
     g YEAR, h DATE, i DATETIME(6), j TIMESTAMP(3) NULL, k TIME(6), l BIT(9), m DECIMAL(9,2), n VARCHAR(300)"""
@@ -62,14 +62,7 @@ def test_a_damaged_binary_result_never_crashes(stage, tap):
     table, schema = follower.table("t")
     data = packets(binary_result(stage, schema))
 
-    def decode(data):
-        decoder = ResultDecoder(table, schema, b"\1\0\0\0")
-        feed(decoder.window, data)
-        decoder.run(1 << 30)
-        batches = decoder.take()
-        for rows in batches:
-            rows.batch.validate(full=True)
-        return batches
+    decode = partial(decode_result, table, schema, b"\1\0\0\0")
 
     assert values(decode(data)) == expected
     for at in range(len(data)):
