@@ -13,11 +13,10 @@ from tailrace.journal import Journal, fill
 from tailrace.journal.segment import from_ipc, to_ipc
 from tailrace.journal.track import Track, unskipped
 from tailrace.model.changes import conform
-from tailrace.model.errors import TailraceError
 from tailrace.model.merging import as_merged
 from tailrace.pipeline import freight
 from tailrace.pipeline.batches import Header, Part
-from tailrace.pipeline.jobs import guarded_items
+from tailrace.pipeline.jobs import guarded_items, raise_any
 
 _JOINED_BYTES = 8 << 20
 
@@ -72,7 +71,6 @@ def _merged(journal: Journal, part: Part) -> Iterator[pa.Table]:
 
 def _decoded(header: Header, items: Iterable[tuple[int, Any]]) -> Iterator[pa.Table]:
     for _, item in items:
-        if isinstance(item, TailraceError):
-            raise item
+        raise_any([item])
         data, skip = item
         yield conform(unskipped(from_ipc(data), skip), header.batch.schema)
