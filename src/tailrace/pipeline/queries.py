@@ -21,6 +21,7 @@ from tailrace.pipeline.kit import SETTING
 
 _SETTINGS = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "64m",  # not the small batches that freight needs
     # Spark takes whatever Python makes for tiny, and would send it through the driver.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",

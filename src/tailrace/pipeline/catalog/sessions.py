@@ -26,6 +26,7 @@ _ASSUMED: Settings = {
     "spark.sql.parser.quotedRegexColumnNames": "false",
     "spark.sql.sources.partitionOverwriteMode": "static",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "8192",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "64m",
     "spark.databricks.delta.write.txnAppId": None,
     "spark.databricks.delta.write.txnVersion": None,
     "spark.wap.id": None,
