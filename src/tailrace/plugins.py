@@ -57,19 +57,23 @@ def is_stream(url: str) -> bool:
     return entry is not None and entry.group == _STREAMS
 
 
+def scheme_in(url: str) -> str:
+    """In its one spelling, whether or not a plug-in has that name."""
+    typed = url.partition(":")[0].lower()
+    return _ALIASES.get(typed, typed)
+
+
 def scheme_of(kind: Kind, url: str) -> str:
     """The name of the plug-in that serves `url`. Does not import it."""
-    known = _registered(kind)
-    typed = url.partition(":")[0].lower()
-    scheme = _ALIASES.get(typed, typed)
+    known, scheme = _registered(kind), scheme_in(url)
     if scheme in known:
         return scheme
     choices = f"Installed {kind}s: {', '.join(sorted(known)) or 'none'}."
-    if ":" not in url or not re.fullmatch(r"[a-z][a-z0-9+.-]*", typed):  # not echoed: it could be anything
+    if ":" not in url or not re.fullmatch(r"[a-z][a-z0-9+.-]*", scheme):  # not echoed: it could be anything
         raise ConfigError(f"The {kind} does not start with its kind and a colon", choices)
     guess = get_close_matches(scheme, known, 1)
     hint = f"Did you mean '{guess[0]}'? " if guess else ""
-    raise ConfigError(f"There is no '{typed}' {kind}", hint + choices)
+    raise ConfigError(f"There is no '{scheme}' {kind}", hint + choices)
 
 
 @cache

@@ -26,7 +26,7 @@ def main():
     parser.add_argument("--faults", type=int, default=1000, metavar="N", help="how many in all (1000)")
     parser.add_argument("--seed", type=int, default=1, metavar="N")
     parser.add_argument("--minutes", type=float, default=120, metavar="N", help="fail after so long (120)")
-    parser.add_argument("--jobs", type=int, default=3, metavar="N", help="scenes at a time (3)")
+    parser.add_argument("--jobs", type=int, default=2, metavar="N", help="scenes at a time (2)")
     parser.add_argument(
         "--break", dest="sabotage", choices=SABOTAGES, default="", help="to see the campaign fail"
     )

@@ -27,11 +27,11 @@ class Scene:
 
 
 SCENES = {
-    "mysql": Scene(sources.MySql, (tables.Delta, messages.Kafka), 22),
-    "postgres": Scene(sources.Postgres, (tables.Iceberg, tables.Postgres, messages.Gateway), 22),
-    "mariadb": Scene(sources.MariaDb, (tables.Delta, messages.Files, messages.Webhook), 22),
-    "vitess": Scene(sources.Vitess, (tables.Iceberg, messages.Producer), 17),
-    "cluster": Scene(sources.Postgres, (tables.Delta, tables.Iceberg), 12, cluster=True),
+    "mysql": Scene(sources.MySql, (tables.Delta, messages.Kafka), 24),
+    "postgres": Scene(sources.Postgres, (tables.Iceberg, tables.Postgres, messages.Gateway), 24),
+    "mariadb": Scene(sources.MariaDb, (tables.Delta, messages.Files, messages.Webhook), 24),
+    "vitess": Scene(sources.Vitess, (tables.Iceberg, messages.Producer), 15),
+    "cluster": Scene(sources.Postgres, (tables.Delta, tables.Iceberg), 8, cluster=True),
     "catalog": Scene(sources.MariaDb, (tables.Catalog, messages.Stdout), 5, rivals=False),
 }
 

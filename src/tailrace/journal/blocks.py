@@ -5,7 +5,6 @@ from __future__ import annotations
 import mmap
 import tempfile
 import threading
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from tailrace.journal import codec
 from tailrace.journal.records import Blob
@@ -44,11 +44,11 @@ class Blocks:
         chunks, entries, row, start = [], [], 0, 0
         for batch in filter(len, batches):
             chunks.append(data := memoryview(batch.serialize()))
-            entries.append((places[row], places[row + len(batch) - 1], start, len(data), zlib.crc32(data)))
+            entries.append((places[row], places[row + len(batch) - 1], start, len(data), crc32(data)))
             row, start = row + len(batch), start + len(data)
         directory = np.array(entries, _ENTRY).tobytes()
         store.upload(name, [*chunks, directory])
-        blob = Blob(name, start, len(directory), zlib.crc32(directory))
+        blob = Blob(name, start, len(directory), crc32(directory))
         return cls(blob, len(rows), int(places[0]), int(places[-1]))
 
     @property
@@ -91,7 +91,7 @@ class Blocks:
                     _mapped(store, self.file) if whole else pa.py_buffer(store.read(self.file, first, size))
                 )
                 for _, _, start, length, crc in span.tolist():
-                    if zlib.crc32(block := data[start - first : start - first + length]) != crc:
+                    if crc32(block := data[start - first : start - first + length]) != crc:
                         _copies.pop((store, self.file), None)
                         raise codec.damaged(store, self.file, f"the data at byte {start} fails its checksum")
                     yield block

@@ -15,6 +15,7 @@ from tailrace.pipeline.session import PLUGINS
 
 _SAFE_TO_FORK = {
     "mysql": "tailrace.sources.mysql",
+    "mariadb": "tailrace.sources.mysql",
     "postgres": "tailrace.sources.postgres",
     "delta": "tailrace.sinks.lake.delta.version",
     "iceberg": "tailrace.sinks.lake.iceberg.folder",

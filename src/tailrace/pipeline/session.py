@@ -26,6 +26,7 @@ from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.spec import Secret
 from tailrace.pipeline.jobs import death_of
 from tailrace.pipeline.kit import SETTING
+from tailrace.plugins import scheme_in
 from tailrace.sandbox.java import ensure_java
 
 PLUGINS = "_TAILRACE_PLUGINS"  # tells the workers' daemon which to load
@@ -149,7 +150,7 @@ def _local_defaults(urls: Iterable[str]) -> dict[str, str]:
     # The JVM mostly passes bytes along. So its optimising compiler costs more than it saves, and nearly all
     # that it allocates dies at once, which a small nursery keeps in the processor's cache.
     java = f"-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:MaxNewSize={min(48 * cores(), 256)}m"
-    schemes = ",".join(sorted({url.partition(":")[0] for url in urls}))
+    schemes = ",".join(sorted(set(map(scheme_in, urls))))
     return {
         **_LOCAL_DEFAULTS,
         "spark.driver.defaultJavaOptions": java,
