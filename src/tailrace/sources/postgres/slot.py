@@ -21,7 +21,6 @@ class Slot:
     application: str | None
     retained: int  # bytes of WAL
     spare: int | None  # bytes until max_slot_wal_keep_size ends it
-    failover: bool
 
 
 def read(session: Session) -> Slot | None:
@@ -46,7 +45,6 @@ def read(session: Session) -> Slot | None:
         application,
         retained or 0,
         row["safe_wal_size"],
-        bool(row.get("failover")),
     )
 
 

@@ -29,7 +29,6 @@ class Settings:
     spec: SourceSpec = field(repr=False)
     host: str
     port: int
-    user: str
     keywords: Mapping[str, str] = field(repr=False)  # of the driver's connection string
     databases: Databases
     manage: bool
@@ -88,7 +87,6 @@ def parse(spec: SourceSpec) -> Settings:
         spec,
         host,
         port,
-        user,
         keywords,
         databases,
         manage=on["manage_cdc"],
