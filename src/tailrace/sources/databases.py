@@ -1,13 +1,14 @@
-"""For a server whose databases are partitions: which ones a URL takes, and asking each of them."""
+"""What sources share: a URL's parameters, which databases it takes as partitions, and asking each of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeVar
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.schema import TableId
@@ -53,6 +54,14 @@ def parameters(query: str, known: Sequence[str], kind: str) -> dict[str, str]:
         if not value:
             raise ConfigError(f"The parameter {name} is empty", "Give it a value, or leave it out.")
     return given
+
+
+def replica_address(text: str, usual_port: int) -> tuple[str, int]:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.netloc == text and "@" not in text:
+            return parts.hostname, parts.port or usual_port
+    raise ConfigError("replica is not a host and a port", f"Write it as replica=db-02:{usual_port}.")
 
 
 def all_tables(databases: Sequence[str], ask: Callable[[str], list[TableId]]) -> list[TableId]:

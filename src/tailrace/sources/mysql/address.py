@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ssl
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import Secret, SourceSpec, Ssh
+from tailrace.sources.databases import replica_address
 
 _FORM = "Write it as mysql://user@host:3306/database."
 _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "server-id", "timeout", "replica")
@@ -61,7 +61,7 @@ class Address:
             given.get("ssl-key"),
             _whole(given, "server-id", 0, 2**32 - 1),
             _whole(given, "timeout", 30, 86400),
-            _host_and_port(given["replica"]) if "replica" in given else None,
+            replica_address(given["replica"], 3306) if "replica" in given else None,
             spec.ssh,
         )
 
@@ -93,14 +93,6 @@ class Address:
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def _host_and_port(text: str) -> tuple[str, int]:
-    with suppress(ValueError):
-        parts = urlsplit(f"//{text}")
-        if parts.hostname and parts.netloc == text and "@" not in text:
-            return parts.hostname, parts.port or 3306
-    raise ConfigError("replica is not a host and a port", "Write it as replica=db-02:3306.")
 
 
 def _whole(given: dict[str, str], name: str, usual: int, most: int) -> int:

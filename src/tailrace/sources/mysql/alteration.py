@@ -13,11 +13,10 @@ import pyarrow as pa
 from tailrace.model.schema import Column, Schema
 from tailrace.sources.mysql.catalog import Definition
 from tailrace.sources.mysql.statements import ColumnChanges
-from tailrace.sources.mysql.types import SourceType, charset_of, parse_type
+from tailrace.sources.mysql.types import INTEGERS, SourceType, charset_of, parse_type
 
-_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _CAPACITIES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
-_ZEROED = (*_INTEGERS, "decimal", "float", "double", "bit", "year")
+_ZEROED = (*INTEGERS, "decimal", "float", "double", "bit", "year")
 
 
 def carried_over(
@@ -89,8 +88,8 @@ def _keeps_values(old: Column, new: Column) -> bool:
     was, now = parse_type(old.source_type), parse_type(new.source_type)
     if was == now:
         return True
-    if was.name in _INTEGERS and now.name in _INTEGERS:
-        wider = _INTEGERS.index(now.name) - _INTEGERS.index(was.name)
+    if was.name in INTEGERS and now.name in INTEGERS:
+        wider = INTEGERS.index(now.name) - INTEGERS.index(was.name)
         return wider >= (was.unsigned != now.unsigned) and was.unsigned >= now.unsigned
     if was.name == now.name and was.name in ("enum", "set"):
         return now.labels[: len(was.labels)] == was.labels

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,9 +49,8 @@ class Hosting:
     def expiry(self, session: Session) -> tuple[str, float | None]:
         """The rule by which files are purged, and after how many seconds."""
         if self.amazon:
-            with suppress(Interrupted):  # there is no such table
-                if rows := session.allowed(_RETENTION):
-                    return "Amazon's binlog retention hours", 3600.0 * int(rows[0][0] or 0)
+            if rows := _amazon_hours(session):
+                return "Amazon's binlog retention hours", 3600.0 * int(rows[0][0] or 0)
             return "this user cannot see how long Amazon keeps the binary log", None
         seconds = float(self.settings["binlog_expire_logs_seconds"])
         seconds = seconds or _DAY * float(self.settings.get("expire_logs_days", 0))
@@ -68,11 +66,7 @@ class Hosting:
                 yield Finding(f"The binary log expires after {seconds} seconds: {consequence}", fix, False)
             return
         fix = "CALL mysql.rds_set_configuration('binlog retention hours', 168);"
-        try:
-            rows = session.allowed(_RETENTION)
-        except Interrupted:  # there is no such table
-            rows = None
-        if not rows:
+        if not (rows := _amazon_hours(session)):
             yield Finding(
                 f"This user cannot see how long Amazon keeps the binary log: {consequence}", fix, False
             )
@@ -82,3 +76,10 @@ class Hosting:
             )
         elif int(hours) < 24:
             yield Finding(f"Amazon keeps the binary log for {hours} hours: {consequence}", fix, False)
+
+
+def _amazon_hours(session: Session) -> list[tuple[Any, ...]] | None:
+    try:
+        return session.allowed(_RETENTION)
+    except Interrupted:  # there is no such table
+        return None

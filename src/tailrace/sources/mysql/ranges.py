@@ -12,14 +12,13 @@ from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.source import KeyRange
 from tailrace.sources.mysql.catalog import qualified
 from tailrace.sources.mysql.session import Session
-from tailrace.sources.mysql.types import PRINTED, charset_of, parse_type, quote
+from tailrace.sources.mysql.types import INTEGERS, PRINTED, charset_of, parse_type, quote
 
 RANGE_BYTES = 64 << 20
 _SAMPLE = 100  # rows
-_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _TIMES = ("date", "datetime", "timestamp", "time")
 # The rest sort in one way and compare in another, or do not survive being printed.
-_ORDERED = (*_INTEGERS, *_TIMES, "decimal", "year", "char", "varchar", "binary", "varbinary", *PRINTED)
+_ORDERED = (*INTEGERS, *_TIMES, "decimal", "year", "char", "varchar", "binary", "varbinary", *PRINTED)
 
 Edge = list[str]  # the first columns of a key, each as the hexadecimal of its text
 
@@ -60,7 +59,7 @@ def _range_columns(schema: Schema) -> list[Column]:
 def _even_edges(session: Session, name: str, schema: Schema, rows: int, each: int) -> list[Edge] | None:
     """By arithmetic, where the key is one integer and so dense that no range can be far too large."""
     key, *others = schema.key_columns
-    if others or parse_type(key.source_type).name not in _INTEGERS:
+    if others or parse_type(key.source_type).name not in INTEGERS:
         return None
     least, most = session.query(f"SELECT MIN({quote(key.name)}), MAX({quote(key.name)}) FROM {name}")[0]
     if least is None:

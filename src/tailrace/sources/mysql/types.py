@@ -10,6 +10,7 @@ from tailrace.model.errors import TailraceError
 from tailrace.model.schema import Column
 from tailrace.sources.mysql.charsets import canonical
 
+INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")  # the narrowest first
 TEXTS = ("char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum", "set")
 BLOBS = ("binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob", "vector")
 SPATIAL = (

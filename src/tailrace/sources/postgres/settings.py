@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import SourceSpec
-from tailrace.sources.databases import Databases, parameters
+from tailrace.sources.databases import Databases, parameters, replica_address
 from tailrace.sources.postgres.positions import parse_lsn
 
 _FORM = "Write it as postgres://USER@HOST:PORT/DATABASE."
@@ -104,8 +103,5 @@ def parse(spec: SourceSpec) -> Server:
 
 
 def _replica(text: str) -> dict[str, str]:
-    with suppress(ValueError):
-        parts = urlsplit(f"//{text}")
-        if parts.hostname and parts.netloc == text and "@" not in text:
-            return {"host": parts.hostname, "port": str(parts.port or 5432)}
-    raise ConfigError("replica is not a host and a port", "Write it as replica=db-02:5432.")
+    host, port = replica_address(text, 5432)
+    return {"host": host, "port": str(port)}

@@ -33,14 +33,18 @@ def _parse(text: str) -> dict[str, list[tuple[int, int]]]:
                 found.setdefault(source, []).append((int(numbers[1]), int(numbers[2] or numbers[1])))
             else:
                 source = f"{server}:{item}"
-    for source, intervals in found.items():
-        merged = found[source] = []
-        for first, last in sorted(intervals):
-            if merged and first <= merged[-1][1] + 1:
-                merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
-            else:
-                merged.append((first, last))
-    return found
+    return {source: _merged(intervals, slack=1) for source, intervals in found.items()}
+
+
+def _merged(intervals: Iterable[tuple[int, int]], slack: int = 0) -> list[tuple[int, int]]:
+    """Sorted. Two are joined if the second starts no more than `slack` after the first ends."""
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(intervals):
+        if merged and start <= merged[-1][1] + slack:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged
 
 
 def union(*sets: str) -> str:
@@ -103,13 +107,7 @@ def choose(keyspace: str, serving: Iterable[str], scope: list[str]) -> list[str]
 
 
 def _extent(shards: Iterable[str]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(filter(None, map(_key_range, shards))):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-        else:
-            merged.append((start, end))
-    return merged
+    return _merged(filter(None, map(_key_range, shards)))
 
 
 def parse_start(text: str, keyspace: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from tailrace.model.errors import Damaged, Unavailable
 from tailrace.model.events import Position, Rows
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.source import KeyRange
-from tailrace.sources.mysql.types import charset_of, parse_type, quote, select_expression
+from tailrace.sources.mysql.types import INTEGERS, charset_of, parse_type, quote, select_expression
 from tailrace.sources.native.batches import Gatherer, TableBuilder
 from tailrace.sources.vitess import position
 from tailrace.sources.vitess.gate import SELECT, Refused, Session, literal
@@ -29,8 +29,7 @@ BATCH_BYTES = 16 << 20
 
 _LOCK_SECONDS = 2.0
 _IN_UTC = SELECT.replace("SELECT", "SELECT /*+ SET_VAR(time_zone = '+00:00') */")
-_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
-_SPLITTABLE = (*_INTEGERS, "decimal", "date", "datetime", "char", "varchar", "binary", "varbinary")
+_SPLITTABLE = (*INTEGERS, "decimal", "date", "datetime", "char", "varchar", "binary", "varbinary")
 
 
 def split(keyspace: Keyspace, table: TableId, schema: Schema) -> list[KeyRange]:
@@ -181,7 +180,7 @@ def _cuts(session: Session, table: TableId, column: Column | None) -> tuple[list
     if not column or (kind := parse_type(column.source_type).name) not in _SPLITTABLE:
         return [], rows
     name, source = quote(column.name), quote(table.name)
-    if kind in _INTEGERS and rows > step:
+    if kind in INTEGERS and rows > step:
         low, high = (
             int(cell or 0) for cell in session.rows(f"{SELECT} MIN({name}), MAX({name}) FROM {source}")[0]
         )
@@ -200,7 +199,7 @@ def _cuts(session: Session, table: TableId, column: Column | None) -> tuple[list
 
 def _literal(column: Column, cut: str) -> str:
     value, kind = bytes.fromhex(cut), parse_type(column.source_type).name
-    if kind in (*_INTEGERS, "decimal"):
+    if kind in (*INTEGERS, "decimal"):
         return f"{Decimal(value.decode()):f}"
     if kind in ("date", "datetime"):
         return literal(value.decode())
