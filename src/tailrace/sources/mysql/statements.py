@@ -196,10 +196,8 @@ class _Reader:
                 found.append(Effect.CHANGED)
             else:
                 found.append(self.clause(words, end))
-        if set(self.reading.columns.added) & set(
-            self.reading.columns.redefined
-        ):  # which default did rows get?
-            found.append(Effect.CHANGED)
+        if set(self.reading.columns.added) & set(self.reading.columns.redefined):
+            found.append(Effect.CHANGED)  # which default did rows get?
         worst = (Effect.DROPPED, Effect.CHANGED, Effect.KEPT)
         effects[table] = next((effect for effect in worst if effect in found), Effect.INDEXED)
         effects.update(others)

@@ -1,7 +1,7 @@
 """Positions, marks and the server's snapshots.
 
-A position has `lsn`, `timeline` and `system`; `catalog`, which is what the watcher knew there; `settled`,
-while a change to the catalog is still to be reported; and `unseen`, while a table is doubted.
+A position has `lsn`, `timeline`, `system` and `publication`; `catalog`, which is what the watcher knew there;
+`settled`, while a change to the catalog is still to be reported; and `unseen`, while a table is doubted.
 """
 
 from __future__ import annotations

@@ -96,10 +96,8 @@ class Stream:
         try:
             size = self._session.receive(inbox, limit)
         except ServerError as error:
-            if error.code in (
-                "42704",
-                "55000",
-            ):  # the publication or the slot is gone: the next start mends it
+            # The publication or the slot is gone: the next start mends it.
+            if error.code in ("42704", "55000"):
                 raise Unavailable(error.cause) from error
             raise
         if size is None:

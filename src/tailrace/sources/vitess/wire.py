@@ -14,7 +14,7 @@ SERVICE = "/vtgateservice.Vitess/"
 
 
 class Kind(IntEnum):
-    """The types of event that reach Python."""
+    """The types of a `VEvent`. `decoder.pyx` says which of them reach Python."""
 
     BEGIN = 2
     COMMIT = 3
