@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tailrace.formats import avro, rows
 from tailrace.formats.consolidation import Consolidation, Diffs
 from tailrace.formats.encoder import ranked
+from tailrace.formats.lines import offsets_of
 from tailrace.model.schema import Schema
 from tailrace.model.stream import Messages, Registry
 
@@ -136,8 +137,7 @@ def _one_zero(values: pa.Array) -> pa.Array:
 
 def _runs(updates: pa.Array) -> Iterator[tuple[int, bytes]]:
     """As many at a time as fit a message, and at least one."""
-    _, offsets, data = updates.buffers()
-    ends, start = np.frombuffer(offsets, np.int64)[updates.offset :][: len(updates) + 1], 0
+    data, ends, start = updates.buffers()[2], offsets_of(updates), 0
     while start < len(updates):
         stop = max(start + 1, int(np.searchsorted(ends, ends[start] + _MESSAGE_BYTES, "right")) - 1)
         yield stop - start, data[ends[start] : ends[stop]].to_pybytes()

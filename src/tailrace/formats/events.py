@@ -87,9 +87,8 @@ def events_of(
     return Events(ops, numbers, transactions, moved, rows, keys, np.where(again, -1, rows), again, ranks)
 
 
-def spread(events: Events, table: TableId) -> pa.Array | None:
+def spread(keyed: NDArray[np.bool_], table: TableId) -> pa.Array | None:
     """Messages without a key go to one partition for each table, so that they stay in order."""
-    keyed = events.keys >= 0
     if keyed.all():
         return None
     return pa.array(np.full(len(keyed), zlib.crc32(str(table).encode())), pa.int64(), mask=keyed)

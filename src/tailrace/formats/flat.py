@@ -60,7 +60,7 @@ class Format:
                 topic=topic.name,
                 key=None if key is None else render(key, events.keys),
                 value=render(self._message("value", schema, images, topic, added), events.values),
-                spread=spread(events, strand.table),
+                spread=spread(events.keys >= 0, strand.table),
                 **events.columns(),
             )
 

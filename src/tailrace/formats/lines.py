@@ -1,10 +1,11 @@
-"""Messages as JSON lines."""
+"""Messages as JSON lines, and the bytes behind an array of messages."""
 
 from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 
 def lines(records: pa.Table) -> memoryview:
@@ -16,6 +17,10 @@ def lines(records: pa.Table) -> memoryview:
 
 def contiguous(values: pa.Array) -> memoryview:
     """The bytes of a large_binary array's values, one after another."""
-    _, offsets, data = values.buffers()
-    ends = np.frombuffer(offsets, np.int64)[values.offset :]
-    return memoryview(data or b"").cast("B")[ends[0] : ends[len(values)]]
+    offsets = offsets_of(values)
+    return memoryview(values.buffers()[2] or b"").cast("B")[offsets[0] : offsets[-1]]
+
+
+def offsets_of(values: pa.Array) -> NDArray[np.int64]:
+    """In a large_binary or large_string array's data: where each value starts, and where the last ends."""
+    return np.frombuffer(values.buffers()[1], np.int64)[values.offset :][: len(values) + 1]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tailrace.formats._json import Cells, objects
 from tailrace.formats.encoder import RANKS, ranked
+from tailrace.formats.lines import offsets_of
 from tailrace.formats.rows import single
 from tailrace.formats.topics import Topic
 from tailrace.model.changes import Op
@@ -231,7 +232,7 @@ def _spread(text: str) -> int:
 
 def _spreads(texts: pa.Array) -> NDArray[np.int64]:
     """The magnitude of Java's `String.hashCode`: the UTF-16 units as digits in base 31, in 32 bits."""
-    offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
+    offsets = offsets_of(texts)
     utf8 = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     units = np.frombuffer(utf8.tobytes().decode().encode("utf-16-le"), "<u2")
     offsets = offsets - offsets[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from tailrace.formats import _json
 from tailrace.formats._parts import Joined, Part, Verbatim, render
 from tailrace.formats.encoder import RANKS, ranked
+from tailrace.formats.events import spread
 from tailrace.formats.rows import json_cells, single, slices
 from tailrace.formats.topics import Topic
 from tailrace.model.changes import Op
@@ -54,11 +54,10 @@ class Format:
             except Refused as error:  # it has an event's place for a number
                 raise Refused(error.cause, error.remedy, number=int(numbers[error.number])) from None
             keyed = events[_column(schema, outbox.key, "key").field].is_valid().to_numpy()
-            spread = np.full(len(rows), zlib.crc32(str(strand.table).encode()))
             yield ranked(
                 len(rows),
                 **columns,
-                spread=pa.array(spread, pa.int64(), mask=keyed),  # so that keyless events stay in order
+                spread=spread(keyed, strand.table),
                 number=numbers,
                 transaction=events["transaction"],
                 rank=events["order"].to_numpy() * RANKS,

@@ -19,7 +19,7 @@ from tailrace.formats.debezium.envelope import BLOCK, TIMES, Envelope
 from tailrace.formats.debezium.mysql import MariaDb, MySql
 from tailrace.formats.debezium.postgres import Postgres
 from tailrace.formats.debezium.sqlserver import SqlServer
-from tailrace.formats.debezium.syntax import AVRO, JSON, Converter, Slot, Syntax, Template
+from tailrace.formats.debezium.syntax import AVRO, JSON, Converter, Lookup, Slot, Syntax, Template
 from tailrace.formats.debezium.vitess import Vitess
 from tailrace.formats.encoder import ranked
 from tailrace.formats.events import LETTERS, Events, Numbers, commit_times, events_of, spread
@@ -117,7 +117,7 @@ class Format:
                 else None,
                 value=_fitted(value, envelope, events.values, self._lacking(envelope, row, events)),
                 headers=_headers(envelope, row, events) if len(events.moved) else None,
-                spread=spread(events, strand.table),
+                spread=spread(events.keys >= 0, strand.table),
                 **events.columns(),
             )
 
@@ -165,9 +165,7 @@ class Format:
             last = self._last = _Shared(self._syntax, stretch)
         return last
 
-    def _about(
-        self, stretch: Stretch, strand: Strand, start: int, events: Events
-    ) -> Callable[[Slot], bytes | Part]:
+    def _about(self, stretch: Stretch, strand: Strand, start: int, events: Events) -> Lookup:
         """Fills all of an envelope but its rows, for the images from `start`."""
         syntax, shared, count = self._syntax, self._shared(stretch), len(events.ops)
         places = single(strand.places.column(0)).slice(start, count)
@@ -192,9 +190,7 @@ class Format:
     def _key(self, row: _Columns, envelope: Envelope) -> Part:
         return self._converter.message(envelope.key, envelope.key_subject, row)
 
-    def _value(
-        self, row: _Columns, events: Events, about: Callable[[Slot], bytes | Part], envelope: Envelope
-    ) -> Part:
+    def _value(self, row: _Columns, events: Events, about: Lookup, envelope: Envelope) -> Part:
         whole, null = envelope.row.fill(row, self._syntax.present), self._syntax.null
         rows = {
             "envelope.before": Taken(whole, events.befores, null),

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailrace.formats.lines import offsets_of
 from tailrace.model.stream import Messages, Registry
 from tailrace.sinks.remote.http import Answer, Endpoint
 
@@ -33,10 +34,7 @@ class _Queued:
     @property
     def offsets(self) -> NDArray[np.int64]:
         """Where each item that is not yet acknowledged starts, and where the last one ends."""
-        start = self.items.offset
-        return np.frombuffer(self.items.buffers()[1], np.int64)[
-            start + self.sent : start + len(self.items) + 1
-        ]
+        return offsets_of(self.items)[self.sent :]
 
 
 class WebhookWriter:
