@@ -1,4 +1,4 @@
-"""S3, GCS and Azure Blob Storage, for the journal and the lake. See docs/object-stores.md."""
+"""S3, GCS and Azure Blob Storage, for the journal, lakes and archives. See docs/object-stores.md."""
 
 from tailrace.buckets.bucket import Bucket, Entry
 from tailrace.buckets.clients import environment

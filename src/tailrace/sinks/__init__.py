@@ -1,1 +1,1 @@
-"""One package per kind of destination. Each implements `tailrace.model.sink.Sink`."""
+"""The destinations: a `model.sink.Sink` takes tables, and a `model.stream.StreamSink` takes messages."""

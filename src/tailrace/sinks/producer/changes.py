@@ -147,10 +147,9 @@ class Run:
         firsts = np.zeros(max(self.sources, default=0) + 1, np.int64)
         firsts[list(self.sources)] = [source.strand.number for source in self.sources.values()]
         images = (numbers[rows] - firsts[strands[rows]]) // 2
-        for source in (
-            source for source in self.sources.values() if source.strand.sparse
-        ):  # alone in its stretch
-            images = np.searchsorted(source.strand.numbers(), numbers[rows])
+        for source in self.sources.values():
+            if source.strand.sparse:  # alone in its stretch
+                images = np.searchsorted(source.strand.numbers(), numbers[rows])
         wanted = strands[rows].astype(np.int64) << 32 | images
         known = self._changes[:, _STRAND] << 32 | self._changes[:, _FIRST]
         by_image = np.argsort(known)

@@ -1,4 +1,4 @@
-"""A Delta table in a local folder.
+"""A Delta table, in a folder or an object store.
 
 The owner and the schema are table properties, which change seldom. The numbers that change with each commit
 are `txn` actions, which checkpoints keep and which disturb no streaming reader.
@@ -102,12 +102,10 @@ class DeltaVersion(Version):
     def check(self) -> None:
         if self.id is None:
             names = self._log.store.names(self.root)
-            if not self._log.store.stamp(
-                self._log.path(0)
-            ):  # or a rival has just made it, and our commit will lose
-                check_vacant(
-                    self.root, [name for name in names if name != "_delta_log" and not is_ours(name)]
-                )
+            strangers = [name for name in names if name != "_delta_log" and not is_ours(name)]
+            # If the log has begun, a rival has just made the table, and our commit will lose.
+            if not self._log.store.stamp(self._log.path(0)):
+                check_vacant(self.root, strangers)
         elif obstacle := next(protocol.obstacles(self._state.protocol, self._state.metadata), None):
             raise TailraceError(
                 f"The Delta table {self.root} now has {obstacle}, which Tailrace cannot honour",
