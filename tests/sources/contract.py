@@ -22,6 +22,14 @@ from tests.harness import Follower, tuples
 COLUMNS = "id BIGINT PRIMARY KEY, v VARCHAR(20)"
 
 
+def assert_adds_up(images):
+    """Each applies to the rows that came before it, which a lost or repeated change would break."""
+    ledger = Counter()
+    for op, *row in images:
+        ledger[tuple(row)] += -1 if op in ("BEFORE", "DELETE") else 1
+        assert ledger[tuple(row)] in (0, 1), (op, *row)
+
+
 class SourceContract:
     @pytest.fixture
     def t(self):
@@ -114,10 +122,7 @@ class SourceContract:
         follower.cluster.between = write
         with follower:
             self.assert_equal(follower, stage, t)
-        ledger = Counter()
-        for op, *row in follower.images(stage.table(t)):
-            ledger[tuple(row)] += -1 if op in ("BEFORE", "DELETE") else 1
-            assert ledger[tuple(row)] in (0, 1)
+        assert_adds_up(follower.images(stage.table(t)))
 
     def test_ranges_hold_each_row_once(self, stage, t, follower):
         stage.create(t, "id BIGINT, k VARCHAR(9), PRIMARY KEY (id, k)")

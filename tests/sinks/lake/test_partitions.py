@@ -19,6 +19,7 @@ from tailrace.model.transforms import Term
 from tailrace.sinks.lake import clock, compaction, merge, partitions
 from tailrace.sinks.lake.delta import upkeep
 from tailrace.sinks.lake.store import LocalStore
+from tests.seeds import seeds
 from tests.sinks.contract import VALUES, Model, write_or_reload
 from tests.sinks.driver import bag, delete, insert, rows_of, schema_of, table_of, update
 from tests.sinks.lake.lakes import Lake
@@ -347,7 +348,7 @@ def test_we_carry_on_after_deltalakes_compaction_into_folders(delta, marking):
     assert sorted(READERS["duckdb"]("delta", delta.folder())["id"].to_pylist()) == list(range(4, 36))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=campaign) for seed in range(1, 9))])
+@pytest.mark.parametrize("seed", seeds(1, 9))
 @pytest.mark.parametrize("keyed", [True, False])
 def test_random_changes_and_terms_against_a_model(lake, keyed, seed, monkeypatch):
     monkeypatch.setattr(compaction, "TINY", 1 if seed % 2 == 0 else compaction.TINY)

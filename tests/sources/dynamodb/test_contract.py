@@ -13,7 +13,7 @@ from tailrace.sandbox.bank import Bank
 from tests.command import Instance
 from tests.harness import Follower, eventually, tuples
 from tests.pipeline.crash import KILLS, SEED, DeltaLake, crash_test
-from tests.sources.contract import COLUMNS, SourceContract
+from tests.sources.contract import COLUMNS, SourceContract, assert_adds_up
 from tests.sources.dynamodb.mirror import as_sql, mirrored
 
 BANK = "id:int64,accounts/owner:string,accounts/balance:decimal(14,2)"
@@ -116,10 +116,7 @@ def test_capture_is_killed_at_random_under_load(bank_stage, tmp_path):
             turn_to(follower, feed)
             follower.catch_up()
             assert follower.rows(stage.table(name)) == Counter(stage.run(f"SELECT * FROM {name}"))
-            ledger = Counter()  # a change that was lost or repeated would not add up
-            for op, *row in Follower.images(follower, stage.table(name)):
-                ledger[tuple(row)] += -1 if op in ("BEFORE", "DELETE") else 1
-                assert ledger[tuple(row)] in (0, 1)
+            assert_adds_up(Follower.images(follower, stage.table(name)))
 
 
 @pytest.mark.campaign

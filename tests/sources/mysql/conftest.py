@@ -8,6 +8,8 @@ from tests.harness import Follower
 from tests.servers import need
 from tests.sources.mysql.tap import Tap
 
+USUAL_GRANTS = "SELECT, RELOAD, SHOW DATABASES, REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
+
 
 def stage_on(server):
     return new_stage(server, f"shop_{uuid.uuid4().hex[:8]}")

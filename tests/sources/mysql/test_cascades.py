@@ -5,9 +5,7 @@ from collections import Counter
 import pytest
 
 from tailrace.model.spec import Selection
-from tests.sources.mysql.conftest import stage_on
-
-GRANTS = "SELECT, RELOAD, SHOW DATABASES, REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
+from tests.sources.mysql.conftest import USUAL_GRANTS, stage_on
 
 
 @pytest.fixture
@@ -42,7 +40,7 @@ def mended(follower, stage):
 
 
 def test_children_are_marked_only_when_they_may_have_changed(either, family, follow, account):
-    url, secret = account(either, GRANTS, database=family.database)
+    url, secret = account(either, USUAL_GRANTS, database=family.database)
     with follow(url, **secret) as follower:
         follower.settle()
         family.run(

@@ -16,9 +16,7 @@ from tailrace.sandbox.mysql import MySqlServer
 from tailrace.sandbox.ports import free_port
 from tailrace.sources.mysql import MySqlSource
 from tests.servers import need
-from tests.sources.mysql.conftest import stage_on
-
-USUAL_GRANTS = "SELECT, RELOAD, SHOW DATABASES, REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
+from tests.sources.mysql.conftest import USUAL_GRANTS, stage_on
 
 
 def source(url, **settings):

@@ -13,9 +13,9 @@ from tailrace.sources.mysql import charsets
 from tailrace.sources.mysql.types import UnfitKey
 from tests.sources.mysql.charset_tables import TABLE_DRIVEN, server_table
 from tests.sources.mysql.conftest import stage_on
+from tests.sources.mysql.oracle import LAX
 from tests.sources.mysql.tap import rows_of, values
 
-LAX = "SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'"
 POINT = struct.pack("<IBIdd", 0, 1, 1, 1, 2)
 
 

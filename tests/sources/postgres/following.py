@@ -24,9 +24,6 @@ class Copy(Follower):
         """Why each held table is, once capture has caught up."""
         return {table.name: state.cause for table, state in self.catch_up().items() if state.held}
 
-    def notices(self):
-        return [text for footer in self.track.footers(0, self.track.head()) for text in footer.notices]
-
     def assert_equal(self, name="t", columns="*"):
         assert self.rows(self.table(name)) == Counter(self.database.run(f'SELECT {columns} FROM "{name}"'))
 

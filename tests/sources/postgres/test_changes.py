@@ -8,6 +8,7 @@ from tailrace.model.changes import Op
 from tailrace.model.errors import TailraceError
 from tailrace.model.events import Committed, Fragment
 from tailrace.sources.postgres import log, snapshot
+from tests.columns import notices
 from tests.sources.postgres.following import Tap, batches, kinds, source_of
 from tests.sources.postgres.test_values import snapshot as read_all
 from tests.sources.postgres.test_values import values
@@ -146,7 +147,7 @@ def test_generated_columns_are_copied_where_the_log_has_them(db, follow):
         copy.settle()
         db.run("UPDATE t SET n = 5 WHERE id = 1")
         copy.assert_followed(columns="id, g, n" if virtual else "id, n")
-        assert f"without {'v' if virtual else 'g'}:" in copy.notices()[0]
+        assert f"without {'v' if virtual else 'g'}:" in notices(copy)[0]
 
 
 def test_a_virtual_column_with_full_identity_is_not_published(newest, follow):

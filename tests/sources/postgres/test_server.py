@@ -14,6 +14,7 @@ from tailrace.sandbox import process
 from tailrace.sandbox.postgres import PostgresServer
 from tailrace.sources.postgres import PostgresSource, log, visibility
 from tailrace.sources.postgres.positions import parse_lsn
+from tests.columns import notices
 from tests.harness import eventually
 from tests.postgres import Database
 from tests.servers import need
@@ -101,7 +102,7 @@ def test_a_slot_that_was_dropped_made_again_or_read_by_another_is_noticed(db, fo
         db.run(*statements)
         with copy:
             copy.assert_repaired(cause)
-            assert cause in copy.notices()[-1]
+            assert cause in notices(copy)[-1]
 
 
 def test_a_slot_that_the_server_gave_up_is_made_again(db, follow):

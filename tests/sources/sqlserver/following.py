@@ -85,10 +85,6 @@ class Tenant:
         eventually(done, 30)
 
 
-def notices(follower):
-    return [text for footer in follower.track.footers(0, follower.track.head()) for text in footer.notices]
-
-
 def in_order(follower):
     """Each image that the log gave, across tables, as (transaction, table, operation, first column)."""
     found = []

@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -7,10 +6,7 @@ import pytest
 
 from tailrace import config
 
-
-@pytest.fixture(autouse=True)
-def _own_variables(monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
+pytestmark = pytest.mark.usefixtures("own_environment")
 
 
 def test_init(db, command):

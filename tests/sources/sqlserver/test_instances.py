@@ -12,8 +12,8 @@ from tailrace.plugins import open_source
 from tailrace.sources.sqlserver import manager
 from tailrace.sources.sqlserver.ddl import Ddl
 from tailrace.sources.sqlserver.session import Use
+from tests.columns import notices
 from tests.harness import eventually
-from tests.sources.sqlserver.following import notices
 
 
 def settled(db, **parameters):

@@ -13,10 +13,6 @@ def assert_equal(follower, stage, table):
     assert follower.verify(stage.table(table)).equal
 
 
-def notices(follower):
-    return [text for footer in follower.track.footers(0, follower.track.head()) for text in footer.notices]
-
-
 def causes(follower, table):
     """Why the table was ever held for a repair."""
     footers = follower.track.footers(0, follower.track.head())

@@ -16,8 +16,9 @@ from tailrace.model.schema import TableId
 from tailrace.model.source import Bookmark
 from tailrace.model.spec import Selection, SourceSpec
 from tailrace.sources.vitess import VitessSource, reading
+from tests.columns import notices
 from tests.harness import Follower, eventually, tuples
-from tests.sources.vitess.support import COLUMNS, assert_equal, causes, events_until, insert, notices
+from tests.sources.vitess.support import COLUMNS, assert_equal, causes, events_until, insert
 
 
 @contextmanager

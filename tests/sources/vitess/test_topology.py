@@ -10,9 +10,11 @@ from tailrace.model.errors import Unavailable
 from tailrace.reconcile.repair import repair
 from tailrace.sandbox.bank import Bank
 from tailrace.sandbox.vitess import VitessCluster
+from tests.columns import notices
 from tests.harness import Follower, eventually
 from tests.servers import need
-from tests.sources.vitess.support import assert_equal, causes, notices
+from tests.sources.contract import assert_adds_up
+from tests.sources.vitess.support import assert_equal, causes
 
 TABLES = ("accounts", "transfers")
 HALVES = ["-80", "80-"]
@@ -28,10 +30,7 @@ def assert_exactly_once(follower, stage):
     for name in TABLES:
         assert_equal(follower, stage, name)
         assert causes(follower, stage.table(name)) == []
-        ledger = Counter()
-        for op, *row in follower.images(stage.table(name)):
-            ledger[tuple(row)] += -1 if op in ("BEFORE", "DELETE") else 1
-            assert ledger[tuple(row)] in (0, 1)
+        assert_adds_up(follower.images(stage.table(name)))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import socket
 import ssl
 import struct
 
-BATCH, RPC, REPLY, ATTENTION, TRANSACTION, LOGIN, PRELOGIN = 1, 3, 4, 6, 14, 16, 18
+BATCH, RPC, REPLY, ATTENTION, TRANSACTION, PRELOGIN = 1, 3, 4, 6, 14, 18
 LAST, IGNORE, RESET = 1, 2, 8
 HEADER = struct.Struct(">BBHHBx")
 ONE_WRITE = 1 << 17  # a shorter reply is sent whole
