@@ -98,9 +98,8 @@ class Pipeline:
                 raise failures[0]
             views = verifying.compare_views(setup, spark, tables)
         verifying.remember(setup, tables, results, views, failures)
-        named = [(str(table), verdicts) for of in results.values() for table, verdicts in of.items()]
         found: dict[str, dict[str, Verdict]] = {}
-        for name, verdicts in [*named, *((view.name, verdicts) for view, verdicts in views.items())]:
+        for name, verdicts in verifying.with_names(results, views):
             for sides, verdict in (each for each in verdicts.items() if not each[1].equal):
                 found.setdefault(name, {}).setdefault(sides, verdict)  # sources may have namesakes
         return found

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from tailrace import gateway
 from tailrace.capture.columns import check as columns
-from tailrace.capture.roster import Roster, latest
 from tailrace.cli import viewing
 from tailrace.cli.output import count, say, show, show_columns
-from tailrace.cli.setup import last_run
+from tailrace.cli.setup import last_run, with_signals
 from tailrace.config import Config
 from tailrace.config.monitoring import in_force
 from tailrace.formats.topics import Topic, clashes, topic_of
@@ -38,7 +37,7 @@ def check(config: Config, plan: bool) -> bool:
     in_force(config.monitor)
     sound, last = True, last_run(config) if any(source.columns for source in config.sources) else None
     tables: _Selected = [(TRACK, view.table) for view in config.views]
-    specs: list[SourceSpec | SinkSpec] = [*_with_signals(config), *config.sinks]
+    specs: list[SourceSpec | SinkSpec] = [*with_signals(config), *config.sinks]
     for spec in specs:
         try:
             findings = _of_source(spec, tables) if isinstance(spec, SourceSpec) else _of_sink(spec, tables)
@@ -82,7 +81,7 @@ def preflight(config: Config, last: Config | None, sinks: bool = True) -> None:
     tried = (
         {(source.name, source.url) for source in last.sources} if last and len(config.sources) > 1 else set()
     )
-    for source in _with_signals(config):
+    for source in with_signals(config):
         spared = (source.name, source.url) in tried
         try:
             findings = _of_source(source, tables)
@@ -115,11 +114,6 @@ def reach(sources: Sequence[SourceSpec]) -> None:
     """Fail at once if the only source is down or refuses us."""
     if len(sources) == 1:
         open_source(sources[0]).tables()
-
-
-def _with_signals(config: Config) -> list[SourceSpec]:
-    roster = latest(Journal.open(config.journal).store) if Journal.exists(config.journal) else Roster()
-    return [roster.spec(source) for source in config.sources]
 
 
 def _judge(findings: Sequence[Finding]) -> None:

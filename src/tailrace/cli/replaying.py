@@ -34,7 +34,7 @@ def reset(setup: Setup, name: str) -> None:
         raise ConfigError(f"There is no sink '{name}'", f"The sinks are: {', '.join(sinks) or 'none'}.")
     plans, url = Plans(setup.journal, name), sinks[name].url
     if not is_stream(url) and not plans.is_released():
-        show(f"Sink {name} fills {count(_reload_all(setup, plans), 'table')} again with its next batch.")
+        show(f"Sink {name} fills {count(_reload_all(plans), 'table')} again with its next batch.")
     elif is_stream(url) and takes(open_stream(sinks[name]).style) == "times":
         raise ConfigError(
             f"Readers of the differential sink {name} would count every row twice",
@@ -47,7 +47,7 @@ def reset(setup: Setup, name: str) -> None:
         show(f"Sink {name} starts from the journal's beginning at the next run{again}.")
 
 
-def _reload_all(setup: Setup, plans: Plans) -> int:
+def _reload_all(plans: Plans) -> int:
     held = plans.held()
     names = [
         (track, state.table)

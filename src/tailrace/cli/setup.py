@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 from tailrace import config
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet, Orders
-from tailrace.capture.roster import DIRECTOR
+from tailrace.capture.roster import DIRECTOR, Roster, latest
 from tailrace.config import Config
 from tailrace.journal import Journal
 from tailrace.journal.board import TASKS
 from tailrace.journal.lease import holders
 from tailrace.model.errors import ConfigError
+from tailrace.model.spec import SourceSpec
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -81,6 +82,12 @@ def orders(settings: Config) -> Orders:
 
 def last_run(settings: Config) -> Config | None:
     return _stored(settings.journal, Arguments())
+
+
+def with_signals(settings: Config) -> list[SourceSpec]:
+    """Its sources, with the tables that signals have added and removed."""
+    roster = latest(Journal.open(settings.journal).store) if Journal.exists(settings.journal) else Roster()
+    return [roster.spec(source) for source in settings.sources]
 
 
 def configure(arguments: Arguments) -> Config:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 @contextmanager
 def start_spark(setup: Setup, captures: bool) -> Iterator[Spark]:
-    # Imported late, so that the commands that need no Spark start without it.
     from tailrace.pipeline.cluster import open_cluster
 
     log = _log_folder(setup.journal) / "spark.log"

@@ -82,8 +82,7 @@ def remember(
     failures: Sequence[TailraceError],
 ) -> Verification:
     """Leave the outcome in the journal, for the status."""
-    named = [(str(table), verdicts) for of in results.values() for table, verdicts in of.items()]
-    named += [(view.name, verdicts) for view, verdicts in views.items()]
+    named = with_names(results, views)
     mismatches = [
         Mismatch(name, sides, each.missing, each.extra, each.changed, each.problem)
         for name, verdicts in named
@@ -101,6 +100,14 @@ def remember(
     )
     _save(setup, outcome)
     return outcome
+
+
+def with_names(
+    results: _Results, views: dict[ViewSpec, dict[str, Verdict]]
+) -> list[tuple[str, dict[str, Verdict]]]:
+    """Tables of different sources may have the same name."""
+    named = [(str(table), verdicts) for of in results.values() for table, verdicts in of.items()]
+    return named + [(view.name, verdicts) for view, verdicts in views.items()]
 
 
 def _save(setup: Setup, outcome: Verification) -> None:

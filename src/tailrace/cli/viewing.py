@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailrace.capture.columns.rules import Rules
-from tailrace.capture.roster import Roster, latest
 from tailrace.cli.output import say, show
-from tailrace.cli.setup import Setup
+from tailrace.cli.setup import Setup, with_signals
 from tailrace.config import Config
 from tailrace.journal import Journal
 from tailrace.journal.board import States
@@ -106,8 +105,7 @@ def _schemas(config: Config, views: Sequence[ViewSpec]) -> dict[ViewSpec, list[S
     for view in views:
         with _about(view):
             parse(view.query)
-    roster = latest(Journal.open(config.journal).store) if Journal.exists(config.journal) else Roster()
-    specs, found = {source.name: roster.spec(source) for source in config.sources}, {}
+    specs, found = {source.name: source for source in with_signals(config)}, {}
     try:
         sources = {name: open_source(spec) for name, spec in specs.items()}
         tables = [

@@ -13,6 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from tailrace.config.document import Node
 
+ADDRESS = re.compile(r"(?:(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]*):)?(?P<port>\d{1,5})", re.ASCII)
+
 
 class Section(BaseModel, defer_build=True):
     misplaced: ClassVar[dict[str, str]] = {}  # keys that people look for here, each with what to do

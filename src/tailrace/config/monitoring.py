@@ -17,7 +17,6 @@ from tailrace.model.errors import ConfigError
 
 OFF = "off"
 LOGS_VARIABLE = "TAILRACE_MONITOR_LOGS"
-_ADDRESS = re.compile(r"(?:(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]*):)?(?P<port>\d{1,5})", re.ASCII)
 _SHORTEST_TOKEN = 16
 
 
@@ -76,7 +75,7 @@ def _address(node: Node, text: str) -> str:
     text = text.strip().lower().removeprefix("http://").removesuffix("/")
     if text in (OFF, "false", "no"):
         return OFF
-    if not (found := _ADDRESS.fullmatch(text)) or int(found["port"]) > 65535:
+    if not (found := keys.ADDRESS.fullmatch(text)) or int(found["port"]) > 65535:
         raise node.error("This is not a host and a port", "Write one such as 127.0.0.1:8470, or off.")
     return f"{found['host'] or '127.0.0.1'}:{int(found['port'])}"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from tailrace.config.secrets import Vault, expand
 from tailrace.model.errors import ConfigError
 from tailrace.model.spec import ServeSpec, User
 from tailrace.model.style import KEYS, Style
-
-_ADDRESS = re.compile(r"(?:(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]*):)?(?P<port>\d{1,5})", re.ASCII)
 
 
 def serve(section: Node, vault: Vault) -> ServeSpec:
@@ -50,7 +47,7 @@ def overridden(spec: ServeSpec, listen: str | None, format: str | None) -> Serve
 
 
 def _address(node: Node) -> str:
-    found = _ADDRESS.fullmatch(expand(node).strip().removeprefix("kafka://"))
+    found = keys.ADDRESS.fullmatch(expand(node).strip().removeprefix("kafka://"))
     if not found or not 0 < int(found["port"]) < 65536:
         raise node.error("This is not a host and a port", "Write one such as 127.0.0.1:9092.")
     return f"{found['host'] or '127.0.0.1'}:{int(found['port'])}"

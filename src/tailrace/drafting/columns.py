@@ -39,7 +39,7 @@ class Columns:
         covered = [self._covered(pattern) for pattern in found]
         if not (found and all(covered) and set[Cell]().union(*covered) == wanted):
             self._given.note(key, "Its present columns are listed by name. Add those that are made later.")
-            found = [_rule(cell) for cell in sorted(wanted)]
+            found = [rule_for(cell) for cell in sorted(wanted)]
         self.rules = self.rules | dict.fromkeys(found, action) | self.rules
 
     def keep_only(self, key: str, patterns: Sequence[re.Pattern[str]]) -> None:
@@ -51,7 +51,7 @@ class Columns:
             cell: action for rule, action in reversed(self.rules.items()) for cell in self._covered(rule)
         }
         self.rules = {"*.*": "drop"} | {
-            _rule(cell): ruled.get(cell, "keep") for cell in sorted(wanted | keys)
+            rule_for(cell): ruled.get(cell, "keep") for cell in sorted(wanted | keys)
         }
         self._given.note(
             key, "The columns to keep are listed by name. Add each new one, and a new table's key."
@@ -72,7 +72,7 @@ class Columns:
         }
 
 
-def _rule(cell: Cell) -> str:
+def rule_for(cell: Cell) -> str:
     return as_key(f"{exactly(cell[0])}.{exactly(cell[1]).replace('.', '?')}")
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.drafting import looking
+from tailrace.drafting.columns import rule_for
 from tailrace.drafting.draft import Draft, Noted, Raw, reference, tunnel
-from tailrace.drafting.patterns import as_key, exactly
+from tailrace.drafting.patterns import exactly
 from tailrace.journal.select import hint
 from tailrace.model.errors import ConfigError, TailraceError
 from tailrace.model.schema import Schema, TableId
@@ -78,7 +79,7 @@ def _source(spec: SourceSpec, tables: Sequence[TableId], schemas: dict[TableId, 
     found["exclude"] = Noted(["*.tmp_*"], f"Tables to leave out.{about}", off=True)
     found["snapshot"] = Noted("initial", "Copy the rows, then follow the log. Also never, only or silent.")
     personal = {
-        as_key(f"{exactly(table)}.{exactly(column.name).replace('.', '?')}"): "mask"
+        rule_for((table, column.name)): "mask"
         for table, schema in schemas.items()
         for column in schema.columns
         if _PERSONAL.search(column.name) and column.id not in schema.key

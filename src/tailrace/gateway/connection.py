@@ -20,15 +20,8 @@ from tailrace.gateway.wire import Code, Malformed, Request
 
 Handler = Callable[[Request, Caller], Awaitable[Any]]
 
-_METHODS = (
-    b"GET ",
-    b"HEAD",
-    b"POST",
-    b"PUT ",
-    b"DELE",
-    b"PATC",
-    b"OPTI",
-)  # as sizes, each is over a gigabyte
+# How HTTP requests start. As the size of a Kafka request, each would be over a gigabyte.
+_METHODS = (b"GET ", b"HEAD", b"POST", b"PUT ", b"DELE", b"PATC", b"OPTI")
 _REFUSAL_SECONDS = 0.25  # which slows the guessing of passwords
 _SMALL = 64 << 10
 _QUICK = 4 << 10  # a larger request is decoded and answered in a thread, so that others need not wait

@@ -35,9 +35,8 @@ class Segment:
         self.key = footer.sequence, footer.folded  # a base has the number of its last segment
         self.time = round(footer.time * 1e6) // 1000  # of its records, in milliseconds
         self.stretches = Stretches(track, footer)
-        self.pieces: dict[
-            TableId, list[tuple[int, Piece]]
-        ] = {}  # with rows, and their groups; in a base, all
+        # Those that have rows, or in a base all, each with its group.
+        self.pieces: dict[TableId, list[tuple[int, Piece]]] = {}
         self.weight = 1000
         for group, members in enumerate(self.stretches.groups):
             for piece in members.pieces:

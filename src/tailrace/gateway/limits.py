@@ -6,7 +6,7 @@ LOGIN_SECONDS = 10.0
 IDLE_SECONDS = 600.0
 TRANSFER_SECONDS = 60.0  # to send the rest of a request, or to take an answer
 
-LOGIN_BYTES = 8 << 10  # of a request before login, and of any HTTP request
+LOGIN_BYTES = 8 << 10  # of a request before login, and of any HTTP request's header
 REQUEST_BYTES = 8 << 20
 REQUEST_ITEMS, ITEMS_A_TABLE = 5000, 4  # in all its lists together
 SCHEMA_BYTES = 1 << 20  # of one that is looked up

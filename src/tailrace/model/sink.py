@@ -85,7 +85,7 @@ class Sink(Protocol):
         """Where the table goes, without I/O. Two tables with one answer are refused."""
 
     def stage(self, batch: TableBatch, changes: Iterable[pa.Table], distinct: bool) -> Any:
-        """Write one part where readers do not look. A part holds about 128 MB of images.
+        """Write one part where readers do not look. A part holds about 100 MB of images.
 
         `changes` are of `batch_schema(batch.schema)`. Positive images are complete; negative ones have at
         least their identity columns. `distinct` promises only positive images, whose keys are in no

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tailrace.model.contracts import Promise
 from tailrace.model.schema import TableId
+from tailrace.model.sql import quoted
 
 Mode = Literal["merge", "append", "soft_delete", "scd2"]
 TIMES = ("year", "month", "day", "hour")
@@ -42,7 +43,7 @@ class Term:
 
     def __str__(self) -> str:
         plain = self.column == self.column.strip() and not re.search(r"[(),`]", self.column)
-        name = self.column if plain else "`" + self.column.replace("`", "``") + "`"
+        name = self.column if plain else quoted(self.column)
         if self.kind == "identity":
             return name
         return f"bucket({self.buckets}, {name})" if self.kind == "bucket" else f"{self.kind}({name})"
@@ -79,8 +80,8 @@ def covers(pattern: str, table: TableId) -> bool:
 
 
 def _column(text: str) -> str:
-    if quoted := _QUOTED.fullmatch(text := text.strip()):
-        return quoted[1].replace("``", "`")
+    if found := _QUOTED.fullmatch(text := text.strip()):
+        return found[1].replace("``", "`")
     if not text:
         raise ValueError("The column's name is missing")
     if re.search(r"[(),`]", text):

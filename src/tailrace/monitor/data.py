@@ -111,9 +111,7 @@ def _holds(now: Status) -> dict[str, list[Json]]:
 
 
 def _group(table: TableStatus) -> str:
-    if table.stuck or table.state in ("repair", "doubted"):
-        return "held"
-    return table.state if table.state in _ORDER else "held"
+    return table.state if table.state in _ORDER and not table.stuck else "held"
 
 
 def _search(query: Query) -> Callable[[str], bool]:

@@ -79,9 +79,6 @@ class AzuriteServer(Server):
                 "Check that this machine can reach the npm registry.",
             )
 
-    def _template(self) -> Path:
-        return conda.cached("empty", lambda _: None)
-
     def _launch(self) -> Process:
         options = ["--disableTelemetry", "--inMemoryPersistence", "--skipApiVersionCheck", "--silent"]
         address = ["--blobHost", HOST, "--blobPort", str(self.port)]

@@ -38,9 +38,6 @@ class MinioServer(Server):
         process.hand_over(folder)
         return f"s3://{folder.name}"
 
-    def _template(self) -> Path:
-        return conda.cached("empty", lambda _: None)
-
     def _launch(self) -> Process:
         return Process(
             [

@@ -63,9 +63,8 @@ class Scratch:
     """A folder for a server, gone after `remove` or our death. Its path is short enough for a Unix socket."""
 
     def __init__(self, name: str) -> None:
-        usable = (
-            os.geteuid() != 0 and len(tempfile.gettempdir()) <= 40
-        )  # root's TMPDIR may be closed to others
+        # Root's TMPDIR may be closed to others.
+        usable = os.geteuid() != 0 and len(tempfile.gettempdir()) <= 40
         self.path = Path(tempfile.mkdtemp(prefix=f"tailrace-{name}-", dir=None if usable else "/tmp"))
         hand_over(self.path)
         # Twice, because a server that is still shutting down may write again.

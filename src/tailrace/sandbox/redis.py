@@ -18,9 +18,6 @@ class RedisServer(Server):
     def url(self) -> str:
         return f"redis://{HOST}:{self.port}"
 
-    def _template(self) -> Path:
-        return conda.cached("empty", lambda _: None)
-
     def _launch(self) -> Process:
         settings = ["--bind", HOST, "--port", str(self.port), "--dir", str(self.data), "--appendonly", "yes"]
         return Process([self.prefix / "bin" / "redis-server", *settings], self.folder / "redis.log")

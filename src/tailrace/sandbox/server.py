@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Self
 
-from tailrace.sandbox import process
+from tailrace.sandbox import conda, process
 from tailrace.sandbox.ports import free_port
 from tailrace.sandbox.process import Process, Scratch
 
@@ -88,9 +88,9 @@ class Server(Service):
             self._scratch.remove()
             self._scratch = None
 
-    @abstractmethod
     def _template(self) -> Path:
         """A new data directory, to be copied."""
+        return conda.cached("empty", lambda _: None)
 
     @abstractmethod
     def _launch(self) -> Process: ...

@@ -73,9 +73,6 @@ class SshServer(Server):
             self.signal_sessions(signal.SIGKILL)
         running.kill()
 
-    def _template(self) -> Path:
-        return conda.cached("empty", lambda _: None)
-
     def _launch(self) -> Process:
         settings = [
             *self.settings,  # the first value of a keyword counts

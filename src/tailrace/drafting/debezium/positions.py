@@ -50,9 +50,8 @@ class Positions:
             if self._kind == "postgres":
                 return self._in_slot(source, int(values.get("lsn_commit") or 0)), self._stored[1]
             filtered = "gtid.source.includes" in self._given or "gtid.source.excludes" in self._given
-            return _commit(values) if self._kind == "sqlserver" else _binlog(values, filtered), self._stored[
-                1
-            ]
+            start = _commit(values) if self._kind == "sqlserver" else _binlog(values, filtered)
+            return start, self._stored[1]
         except (KeyError, TypeError, ValueError, AttributeError):
             raise ConfigError(
                 f"The offset in {self._stored[1]} is not one of this connector", _GIVE
