@@ -125,7 +125,7 @@ class Memory:
         return step(*first, *new, at=self._at)
 
     def acknowledge(self, position):
-        self.acknowledged = position["at"]
+        pass
 
     def end(self):
         return {"at": len(self.log)}

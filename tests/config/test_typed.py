@@ -34,12 +34,6 @@ URLS = {
 URLS |= {name: f"{name}:/folder" for name in ("delta", "iceberg", "files")}
 
 
-@pytest.fixture(autouse=True)
-def alone(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "TAILRACE_S" not in k})
-
-
 def made(**settings):
     return tailrace.Pipeline(SESSION, **settings)
 

@@ -1,11 +1,9 @@
 """The differential format, read by our reader and, as a campaign, by the `differential-dataflow` crate."""
 
-import io
 import json
 import random
 from collections import Counter
 
-import fastavro
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -21,6 +19,7 @@ from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.style import Style
 from tailrace.observe.tail import Tail
+from tests.formats.strands import unframed
 from tests.memory import COLUMNS, KEYLESS, SCHEMA, TABLE, Memory, changes, transaction
 from tests.outlets import crate
 from tests.outlets.rig import Rig
@@ -39,10 +38,7 @@ def messages(rig, topic=TOPIC):
         return rig.sink.values(topic)
     found = []
     for value in (record["value"] for record in rig.sink.records if record["topic"] == topic):
-        assert value[0] == 0
-        body = io.BytesIO(value[5:])
-        datum = fastavro.schemaless_reader(body, rig.sink.registry.schema(int.from_bytes(value[1:5])))
-        assert body.read() == b""
+        datum = unframed(rig.sink.registry, value)
         found.append({"updates": datum} if isinstance(datum, list) else {"progress": datum})
     return found
 

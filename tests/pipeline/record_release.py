@@ -31,7 +31,7 @@ from tests.tenants import Tenants
 RELEASES = Path(__file__).with_name("releases")
 HEAP, DOUBTED = TableId("db", "heap"), TableId("db", "doubted", "public")
 BY_TENANT = Route("t{n}.{table}", "saas.{table}")
-ID, A, B = SCHEMA.columns
+ID, A, _ = SCHEMA.columns
 _RESHAPED = Schema.of([ID, A, Column("c", "int32", "int")], ["id"], SCHEMA)
 RESHAPED = _RESHAPED.with_initial(_RESHAPED.columns[-1], pa.scalar(7, pa.int32()))
 

@@ -31,10 +31,6 @@ def partitions(rig, table):
     return {file.partition for file in open_sink(rig.spec)._table(table).load().files.values()}
 
 
-def held(rig):
-    return {table: cause for (_, table), cause in rig.plans.held().items()}
-
-
 @pytest.fixture
 def rig(tmp_path):
     return Rig(tmp_path)
@@ -78,12 +74,12 @@ def test_a_merged_table_by_tenant(tmp_path, lake):
 def test_a_table_without_the_column_is_held_until_it_has_it_while_others_flow(rig):
     partition(rig, "shop.t", "region")
     rig.start(T, U)
-    assert held(rig) == {T: "it has no column region to partition by"}
+    assert rig.held() == {T: "it has no column region to partition by"}
     assert rig.rows(U) == [(1, "one", 0)]
     assert not (rig.lake.folder / "shop" / "t").exists()
     renamed = Schema.of([KEY, replace(TEXT, name="region"), NUMBER], [KEY.name], SCHEMA)
     rig.write(events.Altered(T, renamed))
-    assert (held(rig), partitions(rig, T)) == ({}, {("one",)})
+    assert (rig.held(), partitions(rig, T)) == ({}, {("one",)})
 
 
 @pytest.mark.parametrize(("source", "place", "prefix"), [(T, T, ()), (A, MERGED, ("a",))])
@@ -93,11 +89,11 @@ def test_a_renamed_column_holds_the_table_until_partition_by_follows(rig, source
     renamed = Schema.of([KEY, replace(TEXT, name="region"), NUMBER], [KEY.name], SCHEMA)
     rig.write(events.Altered(source, renamed), insert(source, 2, "two", 0, schema=renamed))
     rig.write(insert(source, 3, "two", 0, schema=renamed))
-    assert held(rig) == {source: f"it has no column {TEXT.name} to partition by"}
+    assert rig.held() == {source: f"it has no column {TEXT.name} to partition by"}
     assert rig.rows(place) == [(*prefix, 1, "one", 0)]
     partition(rig, "t", "region")
     rig.write()
-    assert (held(rig), partitions(rig, place)) == ({}, {("one",), ("two",)})
+    assert (rig.held(), partitions(rig, place)) == ({}, {("one",), ("two",)})
     assert len(rig.rows(place)) == 3
 
 
@@ -109,7 +105,7 @@ def test_a_dropped_column(tmp_path, dropped_columns):
     narrow = Schema.of([KEY, NUMBER], [KEY.name], SCHEMA)
     rig.write(events.Altered(T, narrow), insert(T, 2, 0, schema=narrow))
     kept = dropped_columns == "keep"
-    assert (bool(held(rig)), partitions(rig, T)) == (not kept, {("one",), *[(None,)] * kept})
+    assert (bool(rig.held()), partitions(rig, T)) == (not kept, {("one",), *[(None,)] * kept})
 
 
 def test_a_changed_configuration_cures_a_plan_that_delta_refuses(rig):

@@ -23,6 +23,7 @@ from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.spec import Rule
 from tests.journal.history import History, at, commits, inserts, stamps
 from tests.memory import ABSENT, KEYLESS, SCHEMA, TABLE, Memory, rows
+from tests.seeds import seeds
 
 OTHER = TableId("db", "other")
 
@@ -141,7 +142,7 @@ def images_of(batch):
 
 
 @pytest.mark.parametrize("schema", [SCHEMA, KEYLESS], ids=["keyed", "keyless"])
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.campaign) for n in range(1, 15))])
+@pytest.mark.parametrize("seed", seeds(1, 15))
 def test_random_histories(track, history, monkeypatch, schema, seed):
     chance = random.Random(seed)
     states, everything = random_history(history, chance, schema), Query(track).batch()

@@ -80,11 +80,14 @@ class Rig:
         self.plans = Plans(self.journal, "lake")
         cut = {track.name: track.head() for track in Track.all(self.journal)}
         while not self.plans.has_written(cut, self.policy):
-            self.plan = self.plans.due(self.policy)
-            found = plan_parts(self.journal, self.plan)
-            frame = Frame([lambda found=found: parts.to_rows(self.journal, found)])
-            PlanWriter(NoSpark(), self.journal, self.spec).write(frame)
-            self.plans.finish(self.plan.number)
+            self.deliver()
+
+    def deliver(self):
+        self.plan = self.plans.due(self.policy)
+        found = plan_parts(self.journal, self.plan)
+        frame = Frame([lambda: parts.to_rows(self.journal, found)])
+        PlanWriter(NoSpark(), self.journal, self.spec).write(frame)
+        self.plans.finish(self.plan.number)
 
     def start(self, *tables, schema=SCHEMA, track="main"):
         """Each has the row 1."""
@@ -99,6 +102,9 @@ class Rig:
 
     def columns(self):
         return [field.name for field in DeltaTable(self.lake.folder / "saas" / "t").schema().fields]
+
+    def held(self):
+        return {table: cause for (_, table), cause in self.plans.held().items()}
 
     def verify(self, *tables):
         verdicts = verify_sink(NoSpark(), self.journal, self.spec, [("main", table) for table in tables])

@@ -27,11 +27,6 @@ from tests.seeds import seeds
 from tests.streams import records
 
 
-@pytest.fixture
-def feed(tmp_path):
-    return Feed(tmp_path)
-
-
 def numbered(track, format="flat"):
     """By id, the number of each row's last message."""
     messages = [(r["number"], json.loads(r["value"])) for r in records(track, Style(format)) if r["value"]]

@@ -36,11 +36,6 @@ from tests.retention.support import compact, content, stored
 from tests.seeds import seeds
 
 
-@pytest.fixture
-def feed(tmp_path):
-    return Feed(tmp_path)
-
-
 def advance(track, through, allowed=lambda: True):
     return bases.advance(InProcess(), track, through, allowed)
 

@@ -9,6 +9,7 @@ import pytest
 
 from tailrace.model.errors import TailraceError
 from tailrace.sandbox import process
+from tests.harness import eventually
 
 
 @pytest.fixture
@@ -66,7 +67,4 @@ def test_nothing_survives_kill_9_of_the_parent():
         folder, *pids = parent.stdout.readline().split()
         assert [alive(int(pid)) for pid in pids] == [True, True]
         parent.kill()
-    deadline = time.monotonic() + 30
-    while Path(folder).exists() or any(alive(int(pid)) for pid in pids):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    eventually(lambda: not Path(folder).exists() and not any(alive(int(pid)) for pid in pids), 30)

@@ -6,15 +6,12 @@ from tailrace.journal import branch
 from tailrace.journal.plans import Plans
 from tailrace.journal.track import Track
 from tailrace.model.transforms import Transform
-from tailrace.pipeline import parts
-from tailrace.pipeline.batches import plan_parts
 from tailrace.pipeline.shaping.checking import verify_shaped
 from tailrace.pipeline.shaping.shaper import Shaper
-from tailrace.pipeline.writing import PlanWriter
 from tailrace.plugins import open_sink
 from tests.memory import TABLE
 from tests.pipeline import test_routes
-from tests.pipeline.test_routes import Frame, NoSpark
+from tests.pipeline.test_routes import NoSpark
 from tests.spark import tasks_here
 
 
@@ -49,14 +46,6 @@ class Rig(test_routes.Rig):
             self.deliver()
         raise AssertionError("the sink does not catch up")
 
-    def deliver(self):
-        self.plan = self.plans.due(self.policy)
-        found = plan_parts(self.journal, self.plan)
-        PlanWriter(NoSpark(), self.journal, self.spec).write(
-            Frame([lambda: parts.to_rows(self.journal, found)])
-        )
-        self.plans.finish(self.plan.number)
-
     def table(self, table=TABLE):
         """Its rows, by the columns' names."""
         copy = open_sink(self.spec).copy(table)
@@ -64,9 +53,6 @@ class Rig(test_routes.Rig):
 
     def values(self, *names, table=TABLE):
         return sorted((tuple(row[name] for name in names or row) for row in self.table(table)), key=repr)
-
-    def held(self):
-        return {table: cause for (_, table), cause in self.plans.held().items()}
 
     def verified(self, *tables):
         names = [("main", table) for table in tables or [TABLE]]
