@@ -9,7 +9,7 @@ from typing import TypeVar
 from tailrace.capture.crew import Crew
 from tailrace.capture.feed import Feed
 from tailrace.capture.fleet import Fleet
-from tailrace.capture.roster import DIRECTOR, Roster, is_led_by_format_1, load
+from tailrace.capture.roster import DIRECTOR, Roster, announced, is_led_by_format_1
 from tailrace.capture.watch import StillWatch, Watch
 from tailrace.journal.board import Board
 from tailrace.journal.lease import Lease, Report
@@ -75,8 +75,7 @@ class Catching:
         signals = Signals(self._store)
         self._signals = {signal.id for signal in signals.open()}
         while True:
-            director = Lease(self._store, DIRECTOR).holder()
-            roster = load(self._store, director.version) if director and director.ready else None
+            roster = announced(self._store)
             owed = self._signals and self._signals & {signal.id for signal in signals.open()}
             if roster and all(id in roster.applied for id in owed) and self._is_in_force(roster):
                 return roster

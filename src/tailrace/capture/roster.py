@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tailrace.journal import codec
-from tailrace.journal.lease import holders
+from tailrace.journal.lease import Lease, holders
 from tailrace.journal.store import Store
 from tailrace.model.errors import Fenced
 from tailrace.model.spec import Rule, SourceSpec
@@ -84,6 +84,12 @@ def is_led_by_format_1(store: Store) -> bool:
 
 def load(store: Store, version: int) -> Roster | None:
     return codec.load(Roster, store, _file(version))
+
+
+def announced(store: Store) -> Roster | None:
+    """The one that the director goes by. None unless there is a director, and it is ready."""
+    director = Lease(store, DIRECTOR).holder()
+    return load(store, director.version) if director and director.ready else None
 
 
 def latest(store: Store, known: Roster | None = None) -> Roster:

@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from tailrace.capture.crew import Stopped
 from tailrace.capture.feed import Feed
-from tailrace.capture.roster import DIRECTOR, load
+from tailrace.capture.roster import announced
 from tailrace.journal.board import Board
-from tailrace.journal.lease import Lease
 from tailrace.journal.records import State
 from tailrace.journal.requests import Request, inbox
 from tailrace.model.errors import Unavailable
@@ -65,8 +64,7 @@ class Watch:
                 raise Unavailable(report.error)
         elif time.monotonic() > self._seen + _UNSEEN_SECONDS:
             self._seen = time.monotonic()
-            director = Lease(store, DIRECTOR).holder()
-            roster = load(store, director.version) if director and director.ready else None
+            roster = announced(store)
             if roster and (name not in roster.places or roster.places[name].slot is None):
                 raise Unavailable(f"The instance that leads does not follow {name}", "See 'tailrace status'.")
         time.sleep(store.tick)

@@ -148,9 +148,8 @@ class Footer:
     prepared: dict[str, tuple[Group, ...]] = field(default_factory=dict)
     settled: tuple[str, ...] = ()  # prepared earlier, and now committed or aborted
     notices: tuple[str, ...] = ()
-    open: int | None = (
-        None  # the first segment with a fragment that is still open, 0 for none; None if untold
-    )
+    # The first segment with a fragment that is still open, 0 for none; None if untold.
+    open: int | None = None
     folded: bool = False  # it is a base: what all segments up to `sequence` add up to
 
     def pieces(self) -> Iterator[Piece]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import struct
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,6 +102,11 @@ class Body:
     def seal(self, footer: Footer) -> list[Chunk]:
         encoded = codec.dump(footer)
         return [*self.take(), encoded, _TRAILER.pack(len(encoded), crc32(encoded), MAGIC)]
+
+
+def new_file(folder: str) -> Body:
+    """For blobs that lie outside segments, under a name that nobody else uses."""
+    return Body(f"{folder}/{uuid.uuid4().hex}.arrows")
 
 
 def read_footer(store: Store, name: str) -> Footer:

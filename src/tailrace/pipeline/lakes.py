@@ -23,8 +23,9 @@ from tailrace.model.routes import destination
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.model.versions import Pinned, VersionedSink
+from tailrace.pipeline.frames import spark_type
 from tailrace.pipeline.jobs import Spark, Threads
-from tailrace.pipeline.rows import BATCH_ROWS, row_type
+from tailrace.pipeline.rows import BATCH_ROWS
 from tailrace.pipeline.shaping.twig import shaped_of
 from tailrace.plugins import is_stream, open_sink
 from tailrace.reconcile.cluster import Task
@@ -163,7 +164,7 @@ class _Cut:
 
 def _frame(spark: SparkSession, pinned: Pinned) -> DataFrame:
     makers = [partial(_batches, reader) for reader in pinned.copy.readers or [partial(iter, ())]]
-    return Spark(spark, len(makers)).frame(makers, row_type(pinned.copy.schema))
+    return Spark(spark, len(makers)).frame(makers, spark_type(pinned.copy.schema))
 
 
 def _batches(reader: Callable[[], Iterator[pa.Table]]) -> Iterator[pa.RecordBatch]:

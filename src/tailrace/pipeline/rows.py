@@ -6,24 +6,17 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
-from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from tailrace.journal import moments
 from tailrace.journal.content import Content
 from tailrace.journal.moments import Moment
 from tailrace.model.errors import TailraceError
-from tailrace.model.schema import Schema
+from tailrace.pipeline.frames import spark_type
 from tailrace.pipeline.request import Request
 
 BATCH_ROWS = 65_536
-
-
-def row_type(schema: Schema) -> StructType:
-    fields = [(column.name, column.arrow) for column in schema.columns]
-    return from_arrow_schema(pa.schema(fields), prefer_timestamp_ntz=True)
 
 
 class RowReader(DataSourceReader):
@@ -41,7 +34,7 @@ class RowReader(DataSourceReader):
         self._content = Content(track, table, self._schema, moment.point)
 
     def spark_schema(self) -> StructType:
-        return row_type(self._schema)
+        return spark_type(self._schema)
 
     def partitions(self) -> Sequence[InputPartition]:
         return [InputPartition(index) for index in range(max(1, self._content.parts))]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tailrace.journal import codec
 from tailrace.journal.records import Piece, State, TableState
 from tailrace.journal.requests import inbox
-from tailrace.journal.segment import Body
+from tailrace.journal.segment import Body, new_file
 from tailrace.journal.store import Chunk
 from tailrace.journal.track import Track
 from tailrace.model.errors import Damaged
@@ -114,7 +114,7 @@ class Attempt:
         return tuple(pieces)
 
     def new_file(self) -> Body:
-        return Body(self.track.path(f"files/{self.name}/{uuid.uuid4().hex}.arrows"))
+        return new_file(self.track.path(f"files/{self.name}"))
 
     def discard(self) -> None:
         _remove(self.track, self.name, keep=set())

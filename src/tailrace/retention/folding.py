@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from pyroaring import BitMap64
 
 from tailrace.journal import fill
 from tailrace.journal.records import NUMBERS_PER_IMAGE, Piece, TableState, since_truncate
-from tailrace.journal.segment import Body
+from tailrace.journal.segment import new_file
 from tailrace.journal.track import Track
 from tailrace.model.changes import META, Op, as_changes, conform
 from tailrace.model.errors import TailraceError
@@ -86,7 +85,7 @@ class _Table:
         return [replace(self._store(batch), silent=pieces[0].silent) for batch in batches]
 
     def _store(self, rows: pa.Table) -> Piece:
-        body = Body(f"{self.folder}/{uuid.uuid4().hex}.arrows")
+        body = new_file(self.folder)
         piece = body.add_piece(self.state.table, self.schema, rows)
         self.track.journal.store.upload(body.file, body.take())
         first, last = (rows["order"][at].as_py() for at in (0, -1))

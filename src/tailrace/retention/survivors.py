@@ -90,9 +90,8 @@ def _copies(rows: NDArray[np.int32], signs: NDArray[np.int64]) -> NDArray[np.int
     So a copy stays if the count of its row never again falls below what it brought that to.
     """
     order = np.lexsort((-np.arange(len(rows)), rows))  # by row, newest first
-    steps = np.cumsum(signs[order]) + 2 * len(rows) * rows[order].astype(
-        np.int64
-    )  # no row sees another's peaks
+    # Each row's steps lie above those of the row before, so that none sees another's peaks.
+    steps = np.cumsum(signs[order]) + 2 * len(rows) * rows[order].astype(np.int64)
     before = steps - signs[order]
     highest = np.maximum.accumulate(before)
     found: NDArray[np.int64] = order[steps > highest]

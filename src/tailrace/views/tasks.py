@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from tailrace.journal import fill
 from tailrace.journal.arrangement import Arrangement, Layer, Manifest, TooMuch
 from tailrace.journal.records import Blob, Piece
-from tailrace.journal.segment import Body
+from tailrace.journal.segment import new_file
 from tailrace.journal.track import Track
 from tailrace.model._encode import buckets
 from tailrace.model.changes import Op, as_changes, batch_schema, conform
@@ -195,14 +194,14 @@ class Bench:
                 )
 
     def _write(self, folder: str, batches: Iterable[pa.Table]) -> list[Piece]:
-        body = Body(f"{folder}/{uuid.uuid4().hex}.arrows")
+        body = new_file(folder)
         pieces = [body.add_piece(self.table, self.recipe.schema, batch) for batch in batches]
         if pieces:
             self.track.journal.store.upload(body.file, body.take())
         return pieces
 
     def _keep(self, tables: Sequence[pa.Table]) -> list[Blob]:
-        body = Body(f"{self.scratch}/{uuid.uuid4().hex}.arrows")
+        body = new_file(self.scratch)
         blobs = [body.add(table.combine_chunks()) for table in tables]
         self.track.journal.store.replace(body.file, b"".join(body.take()), durable=False)
         return blobs

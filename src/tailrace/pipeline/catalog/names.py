@@ -7,6 +7,7 @@ import re
 
 from tailrace.model.errors import TailraceError
 from tailrace.model.schema import Schema, TableId
+from tailrace.model.sql import quoted
 
 _LONGEST = 128
 _PLAIN = re.compile(rf"[a-z0-9_]{{1,{_LONGEST}}}")
@@ -20,7 +21,7 @@ def digest(*parts: str) -> str:
 
 
 def quote(*names: str) -> str:
-    return ".".join("`" + name.replace("`", "``") + "`" for name in names)
+    return ".".join(map(quoted, names))
 
 
 def table_name(table: TableId) -> tuple[str, str]:

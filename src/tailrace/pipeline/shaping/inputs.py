@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from tailrace.journal import Journal, fill
 from tailrace.journal.content import Content
 from tailrace.journal.points import Point
 from tailrace.journal.records import Blob, Piece
-from tailrace.journal.segment import Body
+from tailrace.journal.segment import new_file
 from tailrace.journal.track import Track
 from tailrace.model.changes import META, as_changes
 from tailrace.model.schema import Schema, TableId
@@ -47,7 +46,7 @@ class Input:
     read: Callable[[], pa.Table]
     rows: int  # at most
     size: int
-    entries: tuple[Entry, ...] = ()  # whose images it has, one for one. None if it is of a table's content
+    entries: tuple[Entry, ...] = ()  # whose images it has, one for one. Empty if it is of a table's content
 
 
 def logged(track: Track, entries: Sequence[Entry], source: Schema) -> list[Input]:
@@ -87,10 +86,6 @@ def write(
     if pieces:
         journal.store.upload(body.file, body.take())
     return pieces
-
-
-def new_file(folder: str) -> Body:
-    return Body(f"{folder}/{uuid.uuid4().hex}.arrows")
 
 
 def _complete(track: Track, pieces: Sequence[Piece], old: bool) -> pa.Table:

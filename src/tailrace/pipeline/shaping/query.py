@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame, types
 
 from tailrace.journal import Journal
 from tailrace.journal.records import Blob
+from tailrace.journal.segment import new_file
 from tailrace.model.changes import as_rows
 from tailrace.model.errors import ConfigError, TailraceError, Unavailable
 from tailrace.model.schema import Column, Schema
@@ -24,7 +25,7 @@ from tailrace.pipeline.jobs import Spark, from_text, result
 from tailrace.pipeline.queries import Session, is_of_a_value
 from tailrace.pipeline.rows import BATCH_ROWS
 from tailrace.pipeline.shaping import functions
-from tailrace.pipeline.shaping.inputs import Input, new_file
+from tailrace.pipeline.shaping.inputs import Input
 from tailrace.pipeline.shaping.recipe import Recipe, Unshapeable
 from tailrace.reconcile.cluster import pack
 
