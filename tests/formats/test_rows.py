@@ -87,10 +87,6 @@ def test_names_become_legal_and_stay_distinct():
     assert avro.full_name("my-db.9..int") == "my_db._9._.int_"
 
 
-def test_frames():
-    assert rows.framed(258, pa.array([b"x", b"a", None]).slice(1)).to_pylist() == [b"\0\0\0\1\2a", None]
-
-
 def test_slices_are_bounded_in_bytes_and_keep_updates_whole(monkeypatch):
     monkeypatch.setattr(rows, "_BYTES_AT_ONCE", 1)
     ops = [Op.INSERT, *[Op.BEFORE, Op.AFTER] * 5]

@@ -18,6 +18,7 @@ from tailrace.journal.setbacks import setbacks
 from tailrace.journal.signals import Outcome, Signal, Signals
 from tailrace.journal.track import Track
 from tailrace.model.errors import TailraceError
+from tailrace.model.names import source_of
 from tailrace.model.spec import Rule
 from tailrace.model.views import KIND, TRACK
 from tailrace.plugins import open_source
@@ -106,7 +107,7 @@ class Desk:
         if len(rest) < len(selected) and any(
             state.status == "gone" and state.table in spec.tables
             for track in Track.all(self._fleet.journal)
-            if (spec := specs.get(track.name.partition("/")[0]))
+            if (spec := specs.get(source_of(track.name)))
             for state in self._covered([rule], track)
         ):
             return rest

@@ -20,12 +20,12 @@ from tailrace.config.ssh import ssh
 from tailrace.config.values import Config, SparkSpec, stored
 from tailrace.config.views import views
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import DEFAULT_JOURNAL
 from tailrace.model.retention import Retention
 from tailrace.model.spec import Reads, Repairs, Secret, Selection, SinkSpec, SourceSpec
 from tailrace.plugins import Kind, is_stream
 
 DEFAULT_FILE = Path("tailrace.yaml")
-DEFAULT_JOURNAL = ".tailrace"
 
 
 class NoConfig(ConfigError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +13,7 @@ from tailrace.config.document import Node
 from tailrace.config.secrets import Vault, expand
 from tailrace.config.values import MonitorSpec
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import is_loopback
 
 OFF = "off"
 LOGS_VARIABLE = "TAILRACE_MONITOR_LOGS"
@@ -57,14 +57,6 @@ def in_force(spec: MonitorSpec) -> MonitorSpec:
             "Set monitor.token or TAILRACE_MONITOR_TOKEN, or listen on 127.0.0.1.",
         )
     return replace(spec, token=token, webhook=webhook)
-
-
-def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to can change."""
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _variable(name: str) -> Node:

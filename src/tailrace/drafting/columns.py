@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from tailrace.drafting.foreign import Foreign
-from tailrace.drafting.looking import some
 from tailrace.drafting.patterns import as_key, exactly, globs
+from tailrace.model.names import some
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.spec import matches
 

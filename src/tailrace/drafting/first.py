@@ -15,6 +15,7 @@ from tailrace.drafting.draft import Draft, Noted, Raw, reference, tunnel
 from tailrace.drafting.patterns import exactly
 from tailrace.journal.select import hint
 from tailrace.model.errors import ConfigError, TailraceError
+from tailrace.model.names import some
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.spec import SinkSpec, SourceSpec, matches
 from tailrace.plugins import is_stream, open_source
@@ -64,7 +65,7 @@ def _source(spec: SourceSpec, tables: Sequence[TableId], schemas: dict[TableId, 
         found["password"] = Noted(reference("DB_PASSWORD"), "Only the variable's name is stored.", off=True)
     count = f"{len(tables):,} table{'s' * (len(tables) != 1)}"
     if spec.tables.include != ("*",):
-        found["tables"] = Noted(list(spec.tables.include), f"These match {count}: {looking.some(tables)}.")
+        found["tables"] = Noted(list(spec.tables.include), f"These match {count}: {some(tables)}.")
     else:
         names = [exactly(table) for table in tables]
         if len(names) > _SHOWN:
@@ -75,7 +76,7 @@ def _source(spec: SourceSpec, tables: Sequence[TableId], schemas: dict[TableId, 
         found["tables"] = Noted(names or ["shop.*"], about, off=True)
     keyless = [table for table, schema in schemas.items() if not schema.key]
     told = keyless and not spec.url.startswith("sqlserver:")  # which gives no keys before it is captured
-    about = f" These have no key, which makes their updates costly: {looking.some(keyless)}." if told else ""
+    about = f" These have no key, which makes their updates costly: {some(keyless)}." if told else ""
     found["exclude"] = Noted(["*.tmp_*"], f"Tables to leave out.{about}", off=True)
     found["snapshot"] = Noted("initial", "Copy the rows, then follow the log. Also never, only or silent.")
     personal = {

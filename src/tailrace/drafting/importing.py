@@ -9,10 +9,10 @@ from tailrace.drafting import files
 from tailrace.drafting.debezium import debezium_draft
 from tailrace.drafting.draft import Draft
 from tailrace.drafting.foreign import Foreign
-from tailrace.drafting.looking import some
 from tailrace.drafting.maxwell import is_maxwell, maxwell_draft
 from tailrace.drafting.move import Wishes
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import some
 
 
 def imported(paths: Sequence[Path], name: str | None, wishes: Wishes) -> tuple[Draft, dict[str, str | None]]:

@@ -22,8 +22,3 @@ def query(source: Source, sql: str, *values: object) -> list[tuple[Any, ...]]:
 def schemas(source: Source, tables: Sequence[TableId]) -> Iterator[tuple[TableId, Schema]]:
     for _, own in groupby(sorted(tables), lambda table: table.database):
         yield from sorted(source.schemas(list(own)).items())
-
-
-def some(names: Sequence[object], most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more

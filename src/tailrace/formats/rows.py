@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.formats import _avro, _json, avro
-from tailrace.formats._parts import Joined, Part, Verbatim, render
+from tailrace.formats._parts import Joined, Part, render
 from tailrace.model.changes import Op
 from tailrace.model.schema import Column, Schema
 
@@ -61,14 +61,6 @@ def avro_fields(schema: Schema) -> list[dict[str, Any]]:
         {"name": name, "type": ["null", _avro_type(column.arrow)], "default": None}
         for name, column in zip(names, schema.columns, strict=True)
     ]
-
-
-def framed(schema_id: int, data: pa.Array) -> pa.Array:
-    """Each Avro datum in Confluent's wire format, as a large_binary. NULL stays NULL."""
-    rows = np.arange(len(data))
-    if data.null_count:
-        rows[data.is_null().to_numpy(zero_copy_only=False)] = -1
-    return render(Joined([avro.frame(schema_id), Verbatim(single(data))]), rows)
 
 
 def json_members(columns: Sequence[Column], images: pa.Table) -> list[bytes | Part]:

@@ -11,6 +11,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from tailrace.model.changes import META, batch_schema
+from tailrace.model.names import source_of
 from tailrace.model.routes import Route
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.model.stream import Refused, Strand, Stretch
@@ -79,7 +80,7 @@ def clashes(
     """
     owners = {} if owners is None else owners
     for track, table in tables:
-        topic = topic_of(style, track.partition("/")[0], table)
+        topic = topic_of(style, source_of(track), table)
         wanted, owner = owners.setdefault(topic.name, (topic.wanted, table))
         if wanted != topic.wanted and not topic.mixed:
             yield (track, table), f"the names of {owner} and {table} both become the topic {topic.name}"

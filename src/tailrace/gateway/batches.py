@@ -10,6 +10,7 @@ import pyarrow as pa
 from crc32c import crc32c
 from numpy.typing import NDArray
 
+from tailrace.formats.lines import offsets_of
 from tailrace.gateway._records import Cells, frame
 from tailrace.model.stream import Refused
 
@@ -100,8 +101,7 @@ def _cells(array: pa.Array) -> Cells:
     if not len(array):
         return Cells(_NONE, _NONE, memoryview(b""))
     array = array.cast(pa.large_binary())
-    _, offsets, data = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    bounds, data = offsets_of(array), array.buffers()[2]
     lengths = np.diff(bounds)
     if array.null_count:
         lengths[array.is_null().to_numpy(zero_copy_only=False)] = -1

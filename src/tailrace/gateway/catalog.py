@@ -22,6 +22,7 @@ from tailrace.gateway.timed import Differentials, TimedLane
 from tailrace.journal import Journal
 from tailrace.journal.track import Track
 from tailrace.model.errors import TailraceError
+from tailrace.model.names import source_of
 from tailrace.model.outbox import Outbox
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.stream import Refused
@@ -127,7 +128,7 @@ class Catalog:
         return {subject: text for subject, (_, text) in found.items()}
 
     def _subjects(self, track: str, table: TableId, schema: Schema) -> dict[str, str]:
-        source = track.partition("/")[0]
+        source = source_of(track)
         try:
             if self._encoders:
                 return self._encoders.own.subjects(source, self.journal.kind(source), table, schema)
@@ -144,7 +145,7 @@ class Catalog:
 
     def _add(self, index: Index, tables: list[TableId]) -> None:
         track, style = index.track.name, self.style
-        source = track.partition("/")[0]
+        source = source_of(track)
         if track not in self._placed and style.family == "debezium":
             prefix = prefix_of(style, source)
             if style.schema_topic and self.journal.kind(source) != "postgres":

@@ -9,6 +9,7 @@ from tailrace.gateway.ledger import Ledger
 from tailrace.journal.shapes import Name
 from tailrace.journal.store import Store
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import source_of
 from tailrace.model.style import Style
 
 
@@ -32,6 +33,6 @@ def fix_naming(store: Store, style: Style, tables: Collection[Name]) -> None:
 def _collections(style: Style, tables: Collection[Name]) -> dict[str, dict[Name, object]]:
     found: dict[str, dict[Name, object]] = {}
     for track, table in tables:
-        to = topic_of(style, track.partition("/")[0], table)
+        to = topic_of(style, source_of(track), table)
         found.setdefault(to.name, {})[track, table] = (to.tenancy, to.values, to.mixed, to.keep_removed)
     return found

@@ -22,9 +22,10 @@ from tailrace.gateway.lanes import Company, Lane
 from tailrace.gateway.spool import Spool
 from tailrace.gateway.stored import TICK_BITS, Label
 from tailrace.gateway.ticks import Ticks
+from tailrace.journal.marks import Span
 from tailrace.model.errors import Compacted
 from tailrace.model.schema import TableId
-from tailrace.outlets.differential import Differential, Span
+from tailrace.outlets.differential import Differential
 
 _PLACES = (1 << TICK_BITS) - 1
 

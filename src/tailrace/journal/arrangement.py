@@ -21,7 +21,7 @@ from tailrace.journal.blocks import Blocks, Places
 from tailrace.journal.root import Journal
 from tailrace.model._encode import digests
 from tailrace.model.changes import as_changes, batch_schema, initial
-from tailrace.model.fold import encoded, net_counts, number_distinct
+from tailrace.model.fold import encoded, net_copies, number_distinct
 from tailrace.model.schema import Schema
 
 FILE_BYTES = 48 << 20
@@ -179,9 +179,8 @@ class Arrangement:
         if not len(images):
             return images
         if not self.schema.key:
-            rows, counts = net_counts(images, self.schema)
-            rows = rows.set_column(1, "op", pa.array(np.sign(counts).astype(np.int8)))
-            images = rows.take(np.repeat(np.arange(len(rows)), np.abs(counts)))
+            rows, signs = net_copies(images, self.schema)
+            images = rows.set_column(1, "op", pa.array(signs))
         places = images["place"].to_numpy()
         order = np.argsort(places, kind="stable")
         same = places[order[1:]] == places[order[:-1]]

@@ -16,7 +16,7 @@ from tailrace.journal.history import History, by_place, hashes, keys_of
 from tailrace.journal.records import Piece
 from tailrace.journal.requests import Request, inbox
 from tailrace.journal.track import Track
-from tailrace.model.changes import Op, initial
+from tailrace.model.changes import Op, initial, with_op
 from tailrace.model.fold import number_distinct, values_of
 from tailrace.model.schema import Column, Schema
 
@@ -233,7 +233,7 @@ def _open_keys(searches: Sequence[_Search]) -> pa.Array:
 
 def _alone(rows: pa.Table) -> pa.Table:
     """As images that have no BEFORE beside them."""
-    return rows.set_column(0, "op", pa.repeat(pa.scalar(Op.READ.value, pa.int8()), len(rows)))
+    return with_op(rows, Op.READ)
 
 
 def _ask_for_repair(track: Track, piece: Piece) -> None:

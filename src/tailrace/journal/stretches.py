@@ -17,6 +17,7 @@ from tailrace.journal.ahead import completed
 from tailrace.journal.records import NUMBERS_PER_IMAGE, Footer, Group, Piece
 from tailrace.journal.track import Track
 from tailrace.model.changes import Op
+from tailrace.model.names import source_of
 from tailrace.model.schema import TableId
 from tailrace.model.stream import PLACES, Strand, Stretch
 
@@ -104,7 +105,7 @@ class Stretches:
         if group.transactions is None:
             time = pa.array([self._time], transactions["commit_time"].type)
             transactions = transactions.set_column(1, "commit_time", time)
-        kind = track.journal.kind(track.name.partition("/")[0])
+        kind = track.journal.kind(source_of(track.name))
         return Stretch(track.name, kind, self._time, strands, transactions, begins, ends, dict(earlier))
 
     def _row_places(

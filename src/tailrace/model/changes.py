@@ -76,6 +76,11 @@ def as_changes(rows: pa.Table, schema: Schema, op: Op = Op.READ) -> pa.Table:
     return pa.Table.from_arrays([*meta, *rows.columns], schema=batch_schema(schema))
 
 
+def with_op(images: pa.Table, op: Op) -> pa.Table:
+    """The same images, all of one kind."""
+    return images.set_column(0, "op", pa.repeat(pa.scalar(op.value, pa.int8()), len(images)))
+
+
 def as_rows(changes: pa.Table, schema: Schema) -> pa.Table:
     """The images' values, under the columns' names."""
     return changes.select([c.field for c in schema.columns]).rename_columns([c.name for c in schema.columns])

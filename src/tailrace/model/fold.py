@@ -61,6 +61,16 @@ def net_counts(changes: pa.Table, schema: Schema) -> tuple[pa.Table, NDArray[np.
     return changes.take(last[changed]), counts[changed]
 
 
+def net_copies(changes: pa.Table, schema: Schema) -> tuple[pa.Table, NDArray[np.int8]]:
+    """`net_counts` with an image for each copy, and its sign: 1 if it comes, -1 if it goes.
+
+    Only the sign says which, not the `op` that the image still has.
+    """
+    rows, counts = net_counts(changes, schema)
+    copies = np.repeat(np.arange(len(rows)), np.abs(counts))
+    return rows.take(copies), np.sign(counts).astype(np.int8)[copies]
+
+
 def overdrawn(changes: pa.Table, schema: Schema) -> bool:
     """For a table without a key: whether a row was ever removed that was not there.
 

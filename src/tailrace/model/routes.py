@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tailrace.model.names import source_of
 from tailrace.model.schema import TableId
 
 BUILT_IN = ("source", "database", "schema", "table")
@@ -89,7 +90,7 @@ class Destination:
 
 def destination(routes: Sequence[Route], track: str, table: TableId) -> Destination:
     """`track` is the name of the table's track, or of its source."""
-    source = track.partition("/")[0]
+    source = source_of(track)
     for route in routes:
         if (found := route.apply(source, table)) is not None:
             known, left = found

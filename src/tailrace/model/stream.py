@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrace.model.errors import TailraceError
+from tailrace.model.names import source_of
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.source import Finding
 from tailrace.model.style import Style
@@ -85,7 +86,7 @@ class Stretch:
 
     @property
     def source(self) -> str:
-        return self.track.partition("/")[0]
+        return source_of(self.track)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from tailrace.config import Config
 from tailrace.journal.duty import pause
 from tailrace.journal.lease import Lease
 from tailrace.model.errors import TailraceError
+from tailrace.model.names import source_of
 from tailrace.observe.picture import PartitionStatus, Status
 from tailrace.observe.recall import Recall
 from tailrace.observe.status import status
@@ -117,7 +118,7 @@ def tightness(partition: PartitionStatus) -> tuple[bool, float, int]:
 def _sources(now: Status) -> list[SourceTotals]:
     by_source = defaultdict[str, list[PartitionStatus]](list)
     for partition in now.partitions:
-        by_source[partition.name.partition("/")[0]].append(partition)
+        by_source[source_of(partition.name)].append(partition)
     return [
         SourceTotals(
             name,

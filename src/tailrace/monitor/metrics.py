@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tailrace.model.names import source_of
 from tailrace.monitor.lookout import Lookout, Sight
 from tailrace.observe.headroom import HeadroomStatus
 from tailrace.observe.picture import PartitionStatus, Status
@@ -124,7 +125,7 @@ def _points(sight: Sight) -> Iterator[_Point]:
 def _of_sources(sight: Sight, now: Status) -> Iterator[_Point]:
     for source in sight.sources:
         labels = {"source": source.name}
-        partitions = [p for p in now.partitions if p.name.partition("/")[0] == source.name]
+        partitions = [p for p in now.partitions if source_of(p.name) == source.name]
         stopped = source.partitions - source.running - source.failing
         for state, number in ("running", source.running), ("failing", source.failing), ("stopped", stopped):
             yield "source_partitions", labels | {"state": state}, number
@@ -139,7 +140,7 @@ def _of_partitions(partitions: Sequence[PartitionStatus]) -> Iterator[_Point]:
     """The first by name, not the worst, which would make new series at every scrape."""
     yield "partitions_omitted", {}, max(0, len(partitions) - MOST_PARTITIONS)
     for each in sorted(partitions, key=lambda partition: partition.name)[:MOST_PARTITIONS]:
-        labels = {"source": each.name.partition("/")[0], "partition": each.name}
+        labels = {"source": source_of(each.name), "partition": each.name}
         yield "partition_up", labels, each.running and not each.error
         yield "partition_lag_seconds", labels, each.lag
         yield "partition_images_total", labels, each.images

@@ -22,8 +22,8 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
 
-from tailrace.config.monitoring import is_loopback
 from tailrace.model.errors import ConfigError, TailraceError
+from tailrace.model.names import is_loopback
 
 MOST_BODY = 64 << 10
 _MOST_CONNECTIONS = 64

@@ -15,6 +15,7 @@ from tailrace.journal.setbacks import MENDER, setbacks
 from tailrace.journal.signals import Signals
 from tailrace.journal.track import Track
 from tailrace.journal.usage import COMPACTOR, usage
+from tailrace.model.names import some
 from tailrace.model.schema import TableId
 from tailrace.model.spec import SinkSpec
 from tailrace.model.views import TRACK
@@ -90,8 +91,7 @@ class News:
                     self._stale.add((name, table.table))
                     events.setdefault(f"stale: {table.stale}. {remedy(feed, table)}", []).append(table.table)
         for event, tables in events.items():
-            more = f" and {len(tables) - _NAMED} more" if len(tables) > _NAMED else ""
-            line = f"{', '.join(map(str, tables[:_NAMED]))}{more}: {event}"
+            line = f"{some(tables, _NAMED)}: {event}"
             yield Worry(line) if event.startswith(("held: ", "stale: ")) else line
 
     def _of_failures(self) -> Iterator[str]:

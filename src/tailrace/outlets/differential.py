@@ -15,12 +15,11 @@ from tailrace.journal.marks import Span
 from tailrace.journal.records import Piece, State
 from tailrace.journal.shapes import Name
 from tailrace.journal.track import Track
+from tailrace.model.names import source_of
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.stream import Messages, Refused, Registry
 from tailrace.model.style import Style
 from tailrace.outlets.signed import Diffs, Step, steps
-
-__all__ = ["Differential", "Rows", "Span"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +83,7 @@ class Differential:
             raise Refused(error.cause, error.remedy, statement.topic) from None
 
     def topic(self, name: Name) -> Topic:
-        return topic_of(self._style, name[0].partition("/")[0], name[1])
+        return topic_of(self._style, source_of(name[0]), name[1])
 
     def topics(self, cut: dict[str, int]) -> dict[str, list[Name]]:
         """All that there are at a cut, with their members, in order."""

@@ -9,6 +9,7 @@ from tailrace.journal import Journal, codec
 from tailrace.journal.plans import Plans
 from tailrace.journal.track import Track
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import source_of
 from tailrace.model.source import Finding
 from tailrace.model.style import Style
 
@@ -57,7 +58,7 @@ def _check_retractions(journal: Journal, sink: str, old: Style, new: Style) -> N
     plan, done = plans.last()
     unsent = plans.held_after(plan.number).unsent() if done else set()
     topics = {
-        (track, state.table): [topic_of(style, track.partition("/")[0], state.table) for style in (old, new)]
+        (track, state.table): [topic_of(style, source_of(track), state.table) for style in (old, new)]
         for track, segment in plan.end.items()
         for state in Track(journal.on(plan.branch), track).state(segment).tables.values()
         if state.delivered

@@ -18,7 +18,7 @@ from tailrace.journal import fill
 from tailrace.journal.history import History, Indexes, hashes, row_digests
 from tailrace.journal.records import Piece, since_truncate
 from tailrace.journal.track import Track
-from tailrace.model.changes import Op, conform
+from tailrace.model.changes import Op, conform, with_op
 from tailrace.model.fold import last_per_key, number_distinct, values_of
 from tailrace.model.schema import Schema
 
@@ -92,8 +92,7 @@ def _keys_alone(images: pa.Table, schema: Schema) -> pa.Table:
     """As deletes whose other values are absent."""
     mask = sum(1 << place for place, column in enumerate(schema.columns) if column.id not in schema.key)
     absent = pa.repeat(mask.to_bytes(len(schema.columns) // 8 + 1, "little"), len(images))
-    deletes = pa.repeat(pa.scalar(Op.DELETE.value, pa.int8()), len(images))
-    return images.set_column(0, "op", deletes).set_column(3, "absent", absent)
+    return with_op(images, Op.DELETE).set_column(3, "absent", absent)
 
 
 def _keyless(history: History, first: Piece, changes: pa.Table, schema: Schema) -> tuple[pa.Table, Diffs]:

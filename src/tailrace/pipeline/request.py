@@ -15,6 +15,7 @@ from tailrace.journal.records import TableState
 from tailrace.journal.select import find_tables
 from tailrace.journal.track import Track
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import DEFAULT_JOURNAL
 
 When = datetime | Literal["latest"]
 
@@ -49,7 +50,7 @@ class Request:
             raise ConfigError("endingAt is before startingAt", "Swap them, or remove one.")
         rows = _amount(given, "maxRowsPerTrigger", "", "10000")
         size = _amount(given, "maxBytesPerTrigger", "kmgt", "64m or 1g")
-        track, state = _table(given.get("journal", ".tailrace"), given["table"])
+        track, state = _table(given.get("journal", DEFAULT_JOURNAL), given["table"])
         return cls(track, state, as_of, starting, ending, rows, size)
 
 

@@ -19,7 +19,7 @@ from tailrace.journal.track import Track
 from tailrace.model._encode import buckets
 from tailrace.model.changes import Op, as_changes, batch_schema, conform
 from tailrace.model.errors import TailraceError
-from tailrace.model.fold import content, encoded, net_counts, number_distinct, overdrawn, values_of
+from tailrace.model.fold import content, encoded, net_copies, number_distinct, overdrawn, values_of
 from tailrace.model.schema import Schema, TableId
 from tailrace.reconcile.cluster import Cluster, Mapper, Task, map_tables
 
@@ -106,10 +106,8 @@ def difference(expected: pa.Table, actual: pa.Table, schema: Schema) -> Differen
         as_changes(expected.select(fields), schema),
         as_changes(actual.select(fields), schema, Op.DELETE),
     ]
-    rows, counts = net_counts(pa.concat_tables(signed), schema)
-    rows = rows.take(np.repeat(np.arange(len(rows)), np.abs(counts)))
-    wanted = np.repeat(counts > 0, np.abs(counts))
-    new, old = np.flatnonzero(wanted), np.flatnonzero(~wanted)
+    rows, signs = net_copies(pa.concat_tables(signed), schema)
+    new, old = np.flatnonzero(signs > 0), np.flatnonzero(signs < 0)
     partner = np.full(len(new), -1)
     if schema.key:
         numbers, last = number_distinct(values_of(rows, schema.key_columns))

@@ -14,6 +14,7 @@ from tailrace.journal.select import hint
 from tailrace.journal.shapes import Name
 from tailrace.journal.track import Track
 from tailrace.model.events import Position
+from tailrace.model.names import source_of
 from tailrace.model.schema import TableId
 from tailrace.model.spec import Rule, argument, decision
 from tailrace.model.views import KIND, TRACK, ViewSpec
@@ -121,7 +122,7 @@ class Names:
 
 def _spellings(name: Name) -> list[list[str]]:
     table = name[1]
-    full = [name[0].partition("/")[0], *filter(None, (table.database, table.schema, table.name))]
+    full = [source_of(name[0]), *filter(None, (table.database, table.schema, table.name))]
     return [*(full[start:] for start in range(len(full))), [table.database, table.name]]
 
 

@@ -15,8 +15,8 @@ from tailrace.journal.records import Blob, Piece
 from tailrace.journal.segment import new_file
 from tailrace.journal.track import Track
 from tailrace.model._encode import buckets
-from tailrace.model.changes import Op, as_changes, batch_schema, conform
-from tailrace.model.fold import comparable, encoded, last_per_key, net_counts, number_distinct, values_of
+from tailrace.model.changes import Op, as_changes, batch_schema, conform, with_op
+from tailrace.model.fold import comparable, encoded, last_per_key, net_copies, number_distinct, values_of
 from tailrace.model.schema import Column, Schema, TableId
 from tailrace.reconcile.attempt import slices
 from tailrace.reconcile.compare import Difference, difference
@@ -50,9 +50,8 @@ def net_changes(track: Track, intake: Intake, parts: Sequence[Sequence[Piece]], 
     completed = fill.complete(track, parts[index], old=not schema.key)
     changes = pa.concat_tables(conform(changes, schema) for _, changes in completed)
     if not schema.key:
-        rows, counts = net_counts(changes, schema)
-        rows = rows.set_column(0, "op", pa.array(np.sign(counts).astype(np.int8)))
-        return rows.take(np.repeat(np.arange(len(rows)), np.abs(counts)))
+        rows, signs = net_copies(changes, schema)
+        return rows.set_column(0, "op", pa.array(signs))
     changes, fields = last_per_key(changes, schema), [column.field for column in schema.key_columns]
     for part in parts[index + 1 :]:
         later = comparable(pa.concat_tables(track.images(piece, fields) for piece in part))
@@ -99,7 +98,7 @@ class Bench:
                 before, after = (values_of(rows, intake.kept.columns) for rows in (old, new))
                 old = old.filter(pc.invert(pc.is_in(before, after)))
                 new = new.filter(pc.invert(pc.is_in(after, before)))
-            changes = pa.concat_tables([_as(conform(old, intake.kept), Op.DELETE), new])
+            changes = pa.concat_tables([with_op(conform(old, intake.kept), Op.DELETE), new])
         if not len(changes):
             return Written()
         entries = _distinct(_of(changes, intake.columns(self.recipe.layout.entry(input))))
@@ -223,7 +222,3 @@ def _of(images: pa.Table, columns: Sequence[Column]) -> pa.Table:
 
 def _distinct(values: pa.Table) -> pa.Table:
     return values.take(number_distinct(comparable(values))[1])
-
-
-def _as(images: pa.Table, op: Op) -> pa.Table:
-    return images.set_column(0, "op", pa.repeat(pa.scalar(op.value, pa.int8()), len(images)))

@@ -14,6 +14,7 @@ from tailrace.drafting.debezium import offsets
 from tailrace.drafting.foreign import Foreign
 from tailrace.drafting.move import NO_POSITION
 from tailrace.model.errors import ConfigError
+from tailrace.model.names import some
 from tailrace.model.source import Source
 
 _GIVE = "Stop the connector, save what GET /connectors/NAME/offsets answers, and give that file to --offsets."
@@ -96,7 +97,7 @@ class Positions:
             )
         if len(names := sorted({offset.connector for offset in found})) > 1:
             raise ConfigError(
-                f"Several connectors have this prefix: {looking.some(names)}", "Add 'name' to the file."
+                f"Several connectors have this prefix: {some(names)}", "Add 'name' to the file."
             )
         return [offset.values for offset in found]
 

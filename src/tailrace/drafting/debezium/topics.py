@@ -9,9 +9,9 @@ from itertools import groupby
 from typing import Any
 
 from tailrace.drafting.foreign import Foreign
-from tailrace.drafting.looking import some
 from tailrace.drafting.patterns import replaced
 from tailrace.formats.topics import legal, topic_of
+from tailrace.model.names import some
 from tailrace.model.routes import Route
 from tailrace.model.schema import TableId
 from tailrace.model.style import Style

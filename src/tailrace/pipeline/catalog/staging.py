@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from tailrace.journal.store import Store
 from tailrace.model.errors import Unavailable
-from tailrace.model.fold import last_per_key, net_counts
+from tailrace.model.fold import last_per_key, net_copies
 from tailrace.model.schema import Schema
 from tailrace.model.sink import TableBatch
 from tailrace.pipeline.catalog.names import digest
@@ -111,6 +111,5 @@ def _net(images: pa.Table, schema: Schema) -> tuple[pa.Table, pa.Array]:
     if schema.key:
         last = last_per_key(images, schema)
         return last, pc.less(last["op"], 0)
-    rows, counts = net_counts(images, schema)
-    copies = np.repeat(np.arange(len(rows)), np.abs(counts))
-    return rows.take(copies), pa.array(counts[copies] < 0)
+    rows, signs = net_copies(images, schema)
+    return rows, pa.array(signs < 0)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.formats.typed import op_names
-from tailrace.model.changes import META, Op, batch_schema, conform
+from tailrace.model.changes import META, Op, batch_schema, conform, with_op
 from tailrace.model.fold import encoded, number_distinct, values_of
 from tailrace.model.schema import Schema
 from tailrace.pipeline.shaping.plain import LEFT_OUT
@@ -69,7 +69,7 @@ def apply(
     if layout.mode == "scd2":
         ends = pa.array(stamps.times[origins - len(had)], _TIME, mask=both > 0)
         versions = _with(current, layout.out, _valid_to=ends, _current=pa.array(both > 0))
-        return Outcome(_as_upserts(versions), origins - len(had), current)
+        return Outcome(with_op(versions, Op.INSERT), origins - len(had), current)
     last, own = conform(_images(rows, np.where(new < 0, old, new), at, ops), layout.out), at - len(had)
     if layout.mode == "soft_delete":
         times = pa.array(stamps.times[own], _TIME, mask=new >= 0)
@@ -83,7 +83,7 @@ def apply(
             _changed_at=pa.array(stamps.times[own], _TIME),
             _transaction=stamps.transactions.take(own),
         )
-    return Outcome(_as_upserts(last), own, current)
+    return Outcome(with_op(last, Op.INSERT), own, current)
 
 
 def _keyed(rows: pa.Table, start: int, plain: Schema, repeats: bool) -> tuple[Indexes, Indexes, Indexes]:
@@ -147,7 +147,3 @@ def _with(images: pa.Table, schema: Schema, **values: pa.Array) -> pa.Table:
     given = {column.field: values[column.name] for column in schema.columns if column.name in values}
     cells = [given[name] if name in given else images[name] for name in images.column_names]
     return pa.Table.from_arrays(cells, schema=batch_schema(schema))
-
-
-def _as_upserts(images: pa.Table) -> pa.Table:
-    return images.set_column(0, "op", pa.repeat(pa.scalar(Op.INSERT.value, pa.int8()), len(images)))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tailrace.journal.arrangement import Arrangement, Manifest
 from tailrace.journal.records import Piece
 from tailrace.journal.track import Track
-from tailrace.model.changes import Op, batch_schema, conform
+from tailrace.model.changes import Op, batch_schema, conform, with_op
 from tailrace.model.fold import number_distinct, overdrawn, values_of
 from tailrace.model.schema import TableId
 from tailrace.pipeline.shaping import modes
@@ -77,7 +77,7 @@ class Settling:
         keys, _ = number_distinct(values_of(images, self.layout.plain.key_columns))
         firsts = np.unique(keys, return_index=True)[1]
         rows = conform(images.take(firsts[logged["op"].to_numpy()[firsts] < 0]), self.layout.kept)
-        return rows.set_column(0, rows.field(0), pa.repeat(pa.scalar(Op.READ.value, pa.int8()), len(rows)))
+        return with_op(rows, Op.READ)
 
     def _stamps(self, input: Input, images: pa.Table, change: int, clock: int) -> modes.Stamps:
         """What was read from the table has the time at which the journal got it."""

@@ -14,7 +14,6 @@ from datetime import timedelta
 from itertools import chain
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -22,7 +21,7 @@ from google.api_core.exceptions import Conflict
 from google.cloud import bigquery
 
 from tailrace.model.errors import TailraceError
-from tailrace.model.fold import last_per_key, net_counts
+from tailrace.model.fold import last_per_key, net_copies
 from tailrace.model.schema import Schema
 from tailrace.sinks.bigquery.service import TIMEOUT, Service, new_job, patiently, translated
 from tailrace.sinks.bigquery.types import Type, stored
@@ -91,9 +90,7 @@ def _reduce(changes: Iterable[pa.Table], schema: Schema, distinct: bool) -> Iter
             piece = piece if distinct else last_per_key(piece, schema)
             signs = piece["op"].to_numpy()
         else:
-            piece, counts = net_counts(piece, schema)
-            rows = np.repeat(np.arange(len(piece)), np.abs(counts))
-            piece, signs = piece.take(rows), counts[rows]
+            piece, signs = net_copies(piece, schema)
         if len(piece):
             columns = {f"c{column.id}": piece[column.field] for column in schema.columns}
             yield stored(pa.table({"gone": signs < 0, **columns}))

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from tailrace.model.errors import TailraceError
+from tailrace.model.names import is_loopback
 from tailrace.model.source import Finding
 from tailrace.model.spec import SinkSpec
 from tailrace.sinks.kafka.registry import SchemaRegistry
@@ -15,7 +16,6 @@ from tailrace.sinks.kafka.settings import settings_of
 from tailrace.sinks.kafka.topics import Facts, Obstacle, Topics, no_progress
 from tailrace.sinks.kafka.writer import Clients, KafkaWriter
 from tailrace.sinks.remote.http import in_the_clear
-from tailrace.sinks.remote.options import is_loopback
 
 _KEPT = 16
 # By process and transactional id. A writer takes its clients out, so no two ever share them.

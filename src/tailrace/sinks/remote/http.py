@@ -19,8 +19,9 @@ from urllib3.util import Retry, Url, parse_url
 
 from tailrace import tunnels
 from tailrace.model.errors import ConfigError, TailraceError, Unavailable
+from tailrace.model.names import is_loopback
 from tailrace.model.spec import Ssh
-from tailrace.sinks.remote.options import is_loopback, scrubbed
+from tailrace.sinks.remote.options import scrubbed
 
 PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)  # between attempts
 LONGEST_PAUSE = 300.0  # whatever Retry-After says

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from tailrace.model.errors import ConfigError, TailraceError
+from tailrace.model.names import some
 from tailrace.model.schema import TableId
 from tailrace.model.source import Finding
 from tailrace.sources.mysql.catalog import Catalog, qualified
@@ -103,15 +104,10 @@ def _cascades(session: Session, catalog: Catalog, tables: Sequence[TableId]) -> 
     links = ForeignKeys(session, catalog).all() if tables else []
     if children := sorted({link.child for link in links}.intersection(tables), key=str):
         yield Finding(
-            f"The server does not log what foreign keys cascade into {_some(children)}",
+            f"The server does not log what foreign keys cascade into {some(children, _NAMED)}",
             "After such a change they are marked stale and read again: see repair.stale_every.",
             fatal=False,
         )
-
-
-def _some(tables: Sequence[TableId]) -> str:
-    more = f" and {len(tables) - _NAMED:,} more" if len(tables) > _NAMED else ""
-    return ", ".join(map(str, tables[:_NAMED])) + more
 
 
 def _replica(session: Session, settings: Mapping[str, Any]) -> Iterator[Finding]:

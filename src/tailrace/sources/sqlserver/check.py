@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tailrace.model.errors import Unavailable
+from tailrace.model.names import some
 from tailrace.model.schema import TableId
 from tailrace.model.source import Finding
 from tailrace.model.spec import matches
@@ -146,5 +147,4 @@ def _of_table(session: Session, table: Table) -> Iterator[Finding]:
 
 
 def _listed(names: Sequence[object]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(map(str, names[:_NAMED])) + more
+    return some(names, _NAMED)
