@@ -96,6 +96,7 @@ def test_a_rival_may_freeze_within_its_statement(make_sink, tmp_path, table_form
         try:
             while not frozen.exists() and not rival.done():
                 time.sleep(0.05)
+            assert frozen.exists(), f"the rival ended without freezing: {rival.exception()!r}"
             race.overtake()
         finally:
             thawed.touch()

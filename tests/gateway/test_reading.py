@@ -244,7 +244,8 @@ def test_a_small_cache_changes_no_record(feed, monkeypatch):
     monkeypatch.setattr(limits, "CACHE_BYTES", 1)
     at_random(feed, random.Random(1), 6, [TABLE])
     with Gateway(feed.journal) as gateway, gateway.client() as client:
-        assert [r.offset for r in client.read()] == [w[0] for w in expected(feed, gateway.spec.style)]
+        got = [(r.offset, r.key, r.value, r.headers) for r in client.read()]
+        assert got == expected(feed, gateway.spec.style)
 
 
 def test_maxwells_bootstrap_markers_are_left_out(feed):

@@ -84,10 +84,12 @@ def test_a_change_has_its_place_in_its_transaction_whichever_group_or_table_is_r
     begun(track).write(step(*happened))
     assert {label: place for each in stretches(track) for label, place in places(each).items()} == expected
     (footer,) = track.footers(track.head() - 1, track.head())
-    for index in range(len(footer.groups)):
+    for index, whole in enumerate(Stretches(track, footer)):
+        own = [strand for strand in whole.strands if strand.table == OTHER]
+        labels = [label for strand in own for label in strand.images["1"].to_pylist()]
         alone = Stretches(track, footer).load(index, lambda table: ALL if table == OTHER else NONE)
-        assert {strand.table for strand in alone.strands} <= {OTHER}
-        assert places(alone).items() <= expected.items()
+        assert [strand.table for strand in alone.strands] == [OTHER] * len(own)
+        assert places(alone) == {label: expected[label] for label in labels}
 
 
 def test_a_truncate_belongs_to_the_transaction_around_it(track):

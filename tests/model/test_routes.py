@@ -31,20 +31,20 @@ def test_without_a_route_a_table_keeps_its_name():
 
 
 @pytest.mark.parametrize(
-    ("pattern", "to"),
+    ("pattern", "to", "cause"),
     [
-        ("a.{b", "x.y"),
-        ("a.{b.c}", "x.y"),
-        ("a.{b}", "x.{b.__class__}"),
-        ("a..b", "x.y"),
-        ("a.b.c.d", "x.y"),
-        ("{a}.{A}", "x.y"),
-        ("*a*a*a*a*a", "x.y"),
-        ("a.b", "x"),
-        ("a.b", "x.*"),
-        ("a.{b}", "x.{c}"),
+        ("a.{b", "x.y", "a name in braces"),
+        ("a.{b.c}", "x.y", "a name in braces"),
+        ("a.{b}", "x.{b.__class__}", "a name in braces"),
+        ("a..b", "x.y", "up to three parts"),
+        ("a.b.c.d", "x.y", "up to three parts"),
+        ("{a}.{A}", "x.y", "a placeholder twice"),
+        ("*a*a*a*a*a", "x.y", "more than 4 placeholders and stars"),
+        ("a.b", "x", "a namespace, a dot and a name"),
+        ("a.b", "x.*", r"with no \*"),
+        ("a.{b}", "x.{c}", r"has \{c\}, which is neither"),
     ],
 )
-def test_a_malformed_route_is_refused(pattern, to):
-    with pytest.raises(ValueError, match=r"from|to|placeholder"):
+def test_a_malformed_route_is_refused(pattern, to, cause):
+    with pytest.raises(ValueError, match=cause):
         Route(pattern, to).check()

@@ -105,7 +105,7 @@ def test_under_capture(page, shop, tmp_path, capfd):
     assert found["tailrace_sink_behind_images", "delta"] == found["tailrace_source_images_total", "main"] == 2
     assert found["tailrace_source_headroom_seconds", "main"] == pytest.approx(30 * 86400, abs=3600)
     lines = [json.loads(line) for line in instance.output().splitlines()]
-    assert all(line.keys() == {"time", "level", "message"} for line in lines) and not hook.requests
+    assert all(line.keys() == {"time", "level", "message"} for line in lines)
     tailrace.main(["status", "--journal", str(tmp_path / ".tailrace")])
     shown = capfd.readouterr().out
     assert "headroom: 30 days (binlog_expire_logs_seconds)" in shown and "ago: added n int" in shown

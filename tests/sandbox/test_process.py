@@ -20,6 +20,7 @@ def log():
     assert not scratch.path.exists()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root has privileges to drop")
 def test_never_as_root(log):
     process.run(["id", "-u"], log)
     assert int(log.read_text()) != 0

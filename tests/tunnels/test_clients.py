@@ -167,9 +167,10 @@ def broker(broker):
 def test_kafka_goes_through_it_to_advertised_addresses_too(broker, sshd, ssh, track):
     topic, port = Topic(broker), broker.server.port
     broker.topics()
+    start = len(sshd.forwarded())
     with forwarding(sshd, port):
         feed = send(track, topic, ssh)
-    assert {f"{INSIDE}:{port}", f"{HOST}:{port}"} <= set(sshd.forwarded())
+    assert {f"{INSIDE}:{port}", f"{HOST}:{port}"} <= set(sshd.forwarded()[start:])
     sshd.kill()
     sshd.start()
     feed.commit(ORDERS)

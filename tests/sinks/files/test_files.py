@@ -276,7 +276,11 @@ def test_a_folder_has_one_owner(history, anywhere):
     history.commit([insert(A, 1)])
     spec = spec_of(anywhere, history.journal, format="flat")
     assert FilesSink(spec).check() == []
-    assert not os.path.exists(anywhere)
+    if buckets.is_url(anywhere):
+        url, key = buckets.split(anywhere)
+        assert buckets.Bucket(url).below(key) == []
+    else:
+        assert not os.path.exists(anywhere)
     send_due(history.journal, spec)
     assert FilesSink(spec).check() == []
     for other in (replace(spec, name="second"), replace(spec, owner="0" * 32)):

@@ -118,7 +118,7 @@ def test_changes_that_alter_old_rows_are_repaired(db, follow, late):
     copy = follow(db)
     for cause, statements in UPSETTING.items():
         with after(copy, statements, late):
-            assert cause in copy.held()["t"] or "other columns" in copy.held()["t"]
+            assert cause in copy.held()["t"]
             copy.settle()
             db.run(ROW)
             assert copy.held() == {}
@@ -129,6 +129,7 @@ def test_an_alter_amid_a_transactions_rows_is_repaired(newest, follow):
     newest.run(*TABLE)
     statements = ["BEGIN", ROW, "ALTER TABLE t DROP a", ROW, "COMMIT"]
     with after(copy := follow(newest), statements, late=True):
+        assert copy.held() == {"t": "it was altered amid a transaction's rows"}
         copy.settle()
         assert_equal(copy)
 

@@ -46,10 +46,9 @@ def test_the_statements_of_check_take_a_bare_database_and_login_to_a_copy(tenant
         assert text in problems
     db.run("CREATE TABLE u (id INT)", "INSERT INTO u VALUES (1)", "ALTER TABLE t ADD n INT")
     db.captured()
-    assert [problem[:40] for problem in mend(db, **login)] == [
-        f"CDC is switched off for {db.name}.dbo.u"[:40],
-        f"{db.name}.dbo.t has new columns that CDC"[:40],
-    ]
+    off, added = mend(db, **login)
+    assert off.startswith(f"CDC is switched off for {db.name}.dbo.u, which cannot be copied")
+    assert added.startswith(f"{db.name}.dbo.t has new columns that CDC does not capture: n")
     follower = db.follower(**login)
     follower.cluster.between = lambda _: db.run("INSERT INTO u VALUES (1)")
     with follower:

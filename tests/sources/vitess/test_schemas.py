@@ -6,6 +6,8 @@ from contextlib import suppress
 import pymysql
 import pytest
 
+from tailrace.journal import fill
+from tailrace.model.changes import as_rows
 from tailrace.model.errors import Unavailable
 from tailrace.model.spec import Selection
 from tailrace.reconcile.repair import repair
@@ -68,28 +70,33 @@ def test_types_that_no_one_column_holds_keep_the_table_held_until_shards_agree(c
         assert_equal(follower, stage, t)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        ["MODIFY a INT AFTER b"],
-        ["RENAME COLUMN a TO b, RENAME COLUMN b TO a"],
-        ["DROP COLUMN a", "ADD COLUMN a INT"],
-        ["DROP COLUMN b", "ADD COLUMN b INT"],
-        ["ADD COLUMN c INT AFTER id"],
-        ["MODIFY a INT UNSIGNED"],
-    ],
-    ids="; ".join,
-)
+# What each leaves of a row with a = 1 and b = 2, in the order of its columns.
+ALTERED = {
+    "MODIFY a INT AFTER b": {"b": 2, "a": 1},
+    "RENAME COLUMN a TO b, RENAME COLUMN b TO a": {"b": 1, "a": 2},
+    "DROP COLUMN a; ADD COLUMN a INT": {"b": 2, "a": None},
+    "DROP COLUMN b; ADD COLUMN b INT": {"a": 1, "b": None},
+    "ADD COLUMN c INT AFTER id": {"c": None, "a": 1, "b": 2},
+    "MODIFY a INT UNSIGNED": {"a": 1, "b": 2},
+}
+
+
+@pytest.mark.parametrize("changes", ALTERED)
 def test_a_replay_across_an_alter_delivers_no_mislabelled_row(stage, t, follow, changes):
     stage.create(t, "id BIGINT PRIMARY KEY, a INT, b INT")
     with follow() as follower:
         follower.settle()
     stage.run(f"INSERT INTO {t} (id, a, b) VALUES " + ", ".join(f"({i}, 1, 2)" for i in range(8)))
-    stage.run(*(f"ALTER TABLE {t} {change}" for change in changes))
+    stage.run(*(f"ALTER TABLE {t} {change}" for change in changes.split("; ")))
     with follower:
         assert_equal(follower, stage, t)
-    true = {row[1:] for row in stage.run(f"SELECT * FROM {t}")} | {(1, 2)}
-    assert {image[2:] for image in follower.images(stage.table(t))} <= true
+    delivered = {
+        tuple(row.items())
+        for schema, batch in fill.complete(follower.track, follower.pieces(stage.table(t)), old=True)
+        for row in as_rows(batch, schema).drop_columns("id").to_pylist()
+    }
+    written, altered = (("a", 1), ("b", 2)), tuple(ALTERED[changes].items())
+    assert delivered in ({altered}, {written, altered})
 
 
 def test_rows_between_two_alters_are_withheld_until_their_names_are_proven(stage, t, follow):
