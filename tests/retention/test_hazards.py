@@ -10,6 +10,7 @@ import pytest
 
 from tailrace.capture.fleet import Fleet, Orders
 from tailrace.capture.scribe import Scribe
+from tailrace.cli.setup import Arguments, begin, configure, resume
 from tailrace.journal import Journal, fill
 from tailrace.journal.ahead import completed
 from tailrace.journal.plans import Plans
@@ -258,6 +259,36 @@ def test_history_that_is_lengthened_counts_at_once(feed, monkeypatch):
     monkeypatch.setattr(compactor, "LEAST_BYTES", 1)
     duty.round()
     assert feed.track.base() == 0
+
+
+def test_a_command_that_may_not_know_every_sink_compacts_nothing(feed):
+    feed.insert([1])
+    for complete in False, True:
+        fleet = Fleet(feed.journal, Orders([], complete=complete, retention=Retention(0.0)))
+        compactor.Compactor(InProcess(), fleet, tuple).round()
+        assert bool(feed.track.base()) == complete
+
+
+def test_bare_urls_keep_the_retention_and_a_file_changes_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    urls, file = Arguments(["mysql://u@db"]), Arguments(file=tmp_path / "t.yaml")
+    file.file.write_text("{source: 'mysql://u@db', retention: {history: 90d, limit: 1GB}}")
+    kept = begin(configure(file)).config.retention
+    assert configure(urls).retention == resume(urls).config.retention == kept != Retention()
+    file.file.write_text("source: mysql://u@db")
+    assert configure(file).retention == resume(file).config.retention == Retention()
+
+
+def test_a_round_does_not_look_again_at_segments_within_the_history(feed, monkeypatch):
+    duty = compactor.Compactor(InProcess(), Fleet(feed.journal, Orders([])), tuple)
+    for number in range(30):
+        feed.insert([number])
+    duty.round()
+    kind, probed = type(feed.journal.store), []
+    exists = kind.exists
+    monkeypatch.setattr(kind, "exists", lambda store, name: probed.append(name) or exists(store, name))
+    duty.round()
+    assert 0 < len(probed) < 10
 
 
 def test_a_query_on_a_quiet_table_moves_on_before_its_place_is_compacted(feed, monkeypatch):

@@ -19,7 +19,7 @@ class Orders:
     sources: Sequence[SourceSpec]
     tasks: int | None = None
     secrets: int = 0  # changes when they do, for a task has those of its start
-    complete: bool = True  # whether a partition that they leave out is to be removed
+    complete: bool = True  # whether they are the whole pipeline, so that what they leave out may go
     retention: Retention = Retention()  # noqa: RUF009
 
 

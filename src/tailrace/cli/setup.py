@@ -111,7 +111,9 @@ def configure(arguments: Arguments) -> Config:
         # Nor a tunnel, without which the same address may be another server's.
         tunnels = {sink.name: sink.ssh for sink in stored.sinks}
         sinks = (replace(s, ssh=tunnels.get(s.name)) if "://" in s.url else s for s in given.sinks)
-        given = replace(given, sources=tuple(sources), sinks=tuple(sinks), views=stored.views)
+        given = replace(
+            given, sources=tuple(sources), sinks=tuple(sinks), views=stored.views, retention=stored.retention
+        )
     if stored and not (given.sinks or given.serve):
         return replace(given, sinks=stored.sinks, serve=None if arguments.watched else stored.serve)
     return given
@@ -167,6 +169,7 @@ def resume(arguments: Arguments) -> Setup:
             sinks=sinks or stored.sinks,
             serve=given.serve or stored.serve,
             views=stored.views,
+            retention=stored.retention if bare else given.retention,
         )
     return Setup(settings.owned_by(journal.id), journal)
 

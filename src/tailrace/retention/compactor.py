@@ -37,6 +37,7 @@ class _Reach:
     base: int
     window: float
     through: int
+    head: int | None = None  # as last seen, so that a week of segments is not probed in every round
     size: int = 0
     oldest: float | None = None  # the time of the first with changes
     hindrance: Hindrance | None = None
@@ -79,6 +80,8 @@ class Compactor:
 
     def round(self) -> None:
         """A track that fails keeps no other from being compacted, and never stops the pipeline."""
+        if not self._fleet.orders.complete:  # a command such as `repair` may know only some of the sinks
+            return
         with self._lock:
             tracks, found, failures = Track.all(self._journal), [], list[TailraceError]()
             readers = Readers(self._journal, self._sinks(), [track.name for track in tracks])
@@ -145,7 +148,8 @@ class Compactor:
             reach = self._reaches[track, shared] = _Reach(base, window, base)
         reach.window = window
         wanted, reach.hindrance, newest = None, None, time.time() - window
-        for footer in track.footers(reach.through, track.head(reach.through)):
+        reach.head = track.head(reach.head)
+        for footer in track.footers(reach.through, reach.head):
             if footer.time > newest:
                 break
             wanted = wanted or Claims(track, readers.on(track, shared))
