@@ -57,6 +57,11 @@ _LOCAL_DEFAULTS = {
     "spark.python.daemon.module": "tailrace.pipeline.daemon",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.adaptive.enabled": "false",
+    # With several jobs a second, what Spark keeps of finished ones would be most of the heap.
+    "spark.ui.retainedJobs": "100",
+    "spark.ui.retainedStages": "100",
+    "spark.sql.ui.retainedExecutions": "100",
+    "spark.cleaner.periodicGC.interval": "5min",
 }
 
 

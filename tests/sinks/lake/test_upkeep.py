@@ -2,14 +2,20 @@
 
 import json
 import os
+import random
+import threading
 
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from tailrace.sinks.lake import clock, compaction
+from tailrace.sinks.lake import clock, compaction, keys, sweep
 from tailrace.sinks.lake.delta import upkeep
-from tailrace.sinks.lake.iceberg import expiry, folder
+from tailrace.sinks.lake.iceberg import expiry, folder, manifests
+from tailrace.sinks.lake.iceberg import files as deletes
+from tailrace.sinks.lake.store import LocalStore
 from tailrace.sinks.lake.table import DataFile
+from tests.harness import eventually
 from tests.sinks.driver import delete, insert, update
 from tests.sinks.lake.readers import by_library, newest_metadata
 
@@ -63,6 +69,52 @@ def test_small_files_are_merged_and_worn_ones_rewritten(lake, marking):
         driver.write(insert((n, "x")))
     assert len(lake.version().files) <= compaction.FAN_IN
     driver.assert_holds((n, "x") for n in range(30, 112))
+
+
+def test_merged_files_are_in_the_order_of_a_numeric_key(lake, marking):
+    driver, numbers = lake.driver(), random.Random(1).sample(range(-45, 45), 90)
+    for start in range(0, 90, 10):
+        driver.write(insert(*((n, str(n)) for n in numbers[start : start + 10])))
+    merged = max(lake.version().files.values(), key=lambda file: file.rows)
+    found = pq.read_table(merged.path.removeprefix("file://")).column(0).to_pylist()
+    assert found == sorted(numbers[:80])
+    driver.write(delete((numbers[0], None)))
+    driver.assert_holds((n, str(n)) for n in numbers[1:])
+
+
+def test_a_process_remembers_only_the_files_of_the_latest_versions(lake, marking):
+    lake.forget()
+    driver = lake.driver()
+    driver.write(insert(*((n, "x") for n in range(1000))))
+    for n in range(60):
+        driver.write(delete((n, None), (999 + n, None)), insert((1000 + n, "x"), (-1 - n, "x")))
+    live = len(lake.version().files)
+    assert 0 < len(keys._KEYS._items) <= live + compaction.FAN_IN
+    assert len(deletes._POSITIONS._items) <= live
+    assert len(manifests._LISTS._items) <= 2 and len(manifests._ENTRIES._items) <= live + 2
+
+
+def test_a_batch_does_not_wait_for_a_large_sweep(delta, wait, monkeypatch):
+    monkeypatch.setattr(sweep, "AT_ONCE", 2)
+    driver = delta.driver()
+    driver.write(insert((1, "a")))
+    orphans = [delta.folder() / f"tailrace-{n:032x}.parquet" for n in range(9)]
+    for path in orphans:
+        path.touch()
+    real, allowed, free = LocalStore.delete, threading.Semaphore(2), threading.Event()
+
+    def slowly(store, path):
+        assert "tailrace-00000" not in path or allowed.acquire(blocking=False) or free.wait(30)
+        real(store, path)
+
+    monkeypatch.setattr(LocalStore, "delete", slowly)
+    for _ in range(2):
+        wait(clock.HOUR + 1)
+        driver.write()
+    assert sum(path.exists() for path in orphans) == 7
+    free.set()
+    eventually(lambda: not any(path.exists() for path in orphans))
+    driver.assert_holds([(1, "a")])
 
 
 def test_files_go_once_no_kept_version_reaches_them(lake, marking, wait):

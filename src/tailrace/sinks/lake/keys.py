@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tailrace.model._encode import buckets
 from tailrace.model.fold import encoded
-from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.cache import FileCache
 from tailrace.sinks.lake.parquet import ordered, read_rows
 from tailrace.sinks.lake.table import DataFile, Layout, Version
 
@@ -69,7 +69,7 @@ class Rising:
         return np.asarray(self.edges[runs[found]] + within[found].astype(np.int64) + self.start)
 
 
-_KEYS: Cache[list[Keys | Rising]] = Cache(384 << 20)
+_KEYS: FileCache[list[Keys | Rising]] = FileCache(384 << 20)
 
 
 def digests(values: pa.Array) -> NDArray[np.int32]:
@@ -86,7 +86,8 @@ def is_number(layout: Layout) -> bool:
 
 
 def of_file(version: Version, layout: Layout, file: DataFile) -> Iterator[Keys | Rising]:
-    if (known := _KEYS.get(name := _name(layout, file))) is not None:
+    name = file.path, file.size, layout.identity, is_number(layout)
+    if (known := _KEYS.get(name)) is not None:
         yield from known
         return
     kept, start, size = [], 0, 0
@@ -101,12 +102,9 @@ def of_file(version: Version, layout: Layout, file: DataFile) -> Iterator[Keys |
         _KEYS.put(name, kept, size)
 
 
-def forget(layout: Layout, file: DataFile) -> None:
-    _KEYS.forget(_name(layout, file))
-
-
-def _name(layout: Layout, file: DataFile) -> tuple[object, ...]:
-    return file.path, file.size, layout.identity, bool(layout.schema.key)
+def keep(version: Version, paths: Container[str]) -> None:
+    """Forget the keys of the table's other files."""
+    _KEYS.keep(version.data_folder, paths)
 
 
 def _keys_of(rows: pa.Table, start: int, number: bool) -> Keys | Rising:

@@ -91,6 +91,7 @@ class Merge:
 
     def _merge(self, version: Version) -> Outcome:
         targets = [target for group in self.groups for target in group.targets]
+        keys.keep(version, {*version.files, *(target.file.path for target in targets)})
         found = probe.superseded(version, self.layout, targets, self.touched, self.batch.purge)
         rewrites: list[list[Deletion]] = []
         tiny: dict[Partition, list[Deletion]] = defaultdict(list)
@@ -117,11 +118,12 @@ class Merge:
                     marks.append(deletion)
             rewrites.append(together)
         rewrites += tiny.values()
+        sort = keys.is_number(self.layout)  # or updated rows would cost every later batch a look at each
         added = [
             file
             for sources in filter(None, rewrites)
             for file in write_files(
-                version, self.layout, self._live_rows(version, sources), sources[0].file.partition
+                version, self.layout, self._live_rows(version, sources), sources[0].file.partition, sort
             )
         ]
         removed = [deletion.file.path for sources in rewrites for deletion in sources]
@@ -129,7 +131,6 @@ class Merge:
 
     def _live_rows(self, version: Version, sources: Sequence[Deletion]) -> Iterator[pa.Table]:
         for each in sources:
-            keys.forget(self.layout, each.file)
             if len(each.dead) < each.file.rows:
                 yield from read_rows(version.store, each.file, self.layout, self.layout.fields, each.dead)
 

@@ -26,12 +26,26 @@ BOUND_LENGTH = 64
 
 
 def write_files(
-    version: Version, layout: Layout, tables: Iterable[pa.Table], partition: Partition = ()
+    version: Version,
+    layout: Layout,
+    tables: Iterable[pa.Table],
+    partition: Partition = (),
+    sort: bool = False,
 ) -> list[DataFile]:
-    """Write one partition's rows, with the layout's columns in order, holding one row group at a time."""
+    """Write one partition's rows, with the layout's columns in order, holding one row group at a time.
+
+    With `sort`, each group is in the order of the key's first column.
+    """
     schema = pa.schema([field.arrow for field in layout.fields])
     groups = _row_groups(pa.Table.from_arrays(table.columns, schema=schema) for table in tables)
+    if sort:
+        groups = (_sorted(group, layout.identity[0].name) for group in groups)
     return [_write_file(version, layout, partition, first, groups) for first in groups]
+
+
+def _sorted(rows: pa.Table, name: str) -> pa.Table:
+    keys = rows[name]
+    return rows if pc.all(pc.less(keys[:-1], keys[1:])).as_py() else rows.take(pc.sort_indices(keys))
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

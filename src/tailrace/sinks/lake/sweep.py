@@ -7,14 +7,20 @@ version just before it expired has an hour to finish.
 from __future__ import annotations
 
 import json
+import logging
 import re
+import threading
 
+from tailrace.buckets import prefetched
+from tailrace.model.errors import TailraceError
 from tailrace.sinks.lake import clock
 from tailrace.sinks.lake.clock import DAY, HOUR, MINUTE
-from tailrace.sinks.lake.store import Missing, name_of, read, write
+from tailrace.sinks.lake.store import Missing, Store, name_of, read, write
 from tailrace.sinks.lake.table import WORK_FOLDER, Version
 
+log = logging.getLogger(__name__)
 GRACE = HOUR
+AT_ONCE = 1000  # deletions that a batch waits for. An hour of streaming may leave 100,000 files
 _LOOK_EVERY = 10 * MINUTE
 _OTHERS_GRACE = 3 * DAY  # another engine may be about to commit its files
 _OURS = re.compile(r"\.?tailrace-[0-9a-f]{32}\b.*|deletion_vector_7a11.*\.bin|\d+-.*\.metadata\.json")
@@ -39,7 +45,9 @@ def sweep_if_due(previous: Version, version: Version, history: int) -> None:
     reached = version.expire(history)
     if reached is None:
         return
-    condemned, unreached = set(last["names"] if last["time"] <= now else ()), []
+    condemned = set(last["names"] if last["time"] <= now else ())
+    doomed: list[str] = []
+    unreached: list[str] = []
     for path, written in store.walk(version.root):
         name = name_of(path)
         if name in reached or not version.may_delete(path, written):
@@ -47,8 +55,17 @@ def sweep_if_due(previous: Version, version: Version, history: int) -> None:
         # A file written after `version` may be the next batch's, if this process was frozen meanwhile.
         if written >= version.written - (0 if is_ours(name) else max(history, _OTHERS_GRACE)):
             continue
-        if name in condemned:
-            store.delete(path)
-        else:
-            unreached.append(name)
-    write(store, ledger, json.dumps({"time": now, "names": unreached}).encode(), durable=False)
+        (doomed if name in condemned else unreached).append(path)
+    list(prefetched(store.delete, doomed[:AT_ONCE]))
+    later = doomed[AT_ONCE:]  # they stay in the ledger, in case this process ends first
+    names = [name_of(path) for path in (*unreached, *later)]
+    write(store, ledger, json.dumps({"time": now, "names": names}).encode(), durable=False)
+    if later:
+        threading.Thread(target=_delete, args=(store, later), name="tailrace-sweep", daemon=True).start()
+
+
+def _delete(store: Store, paths: list[str]) -> None:
+    try:
+        list(prefetched(store.delete, paths))
+    except TailraceError as error:
+        log.warning("Old files are left for the next sweep: %s", error)

@@ -15,7 +15,7 @@ from pyiceberg.manifest import DataFileContent, FileFormat, ManifestEntry
 from pyiceberg.typedef import Record
 from pyroaring import BitMap64
 
-from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.cache import FileCache
 from tailrace.sinks.lake.iceberg.columns import encode_bounds
 from tailrace.sinks.lake.parquet import opened
 from tailrace.sinks.lake.positions import as_array, as_bitmap
@@ -31,7 +31,7 @@ _DELETES = pa.schema(
 )
 # A long list of deletes is left alone until the short one beside it has grown to this share of it.
 LONG_LIST, _FOLD_AT = 4096, 1 / 8
-_POSITIONS: Cache[BitMap64] = Cache(64 << 20)
+_POSITIONS: FileCache[BitMap64] = FileCache(64 << 20)
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +103,11 @@ def _partition(entry: ManifestEntry) -> Partition:
     return tuple(record[index] for index in range(len(record)))
 
 
+def keep_deletes(folder: str, listing: Listing) -> None:
+    """Forget the folder's other delete files."""
+    _POSITIONS.keep(folder, listing.delete_entries)
+
+
 def dead_rows(store: Store, file: DataFile) -> BitMap64:
     dead = BitMap64()
     for delete in file.deletes or ():
@@ -145,8 +150,6 @@ def write_deletes(version: Version, deletion: Deletion) -> Marked:
             store_schema=False,
         )
         size = stream.tell()
-    for delete in own:
-        _POSITIONS.forget((delete.path, data.path))
     _remember(path, data.path, dead)
     superseded = tuple(delete.path for delete in own)
     return Marked(path, NewDeletes(DeleteFile(path, len(dead), size), superseded, data.partition))

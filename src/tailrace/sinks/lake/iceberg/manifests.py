@@ -22,15 +22,15 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 
 from tailrace.model.errors import Damaged, TailraceError
-from tailrace.sinks.lake.cache import Cache
+from tailrace.sinks.lake.cache import FileCache
 from tailrace.sinks.lake.store import Store, read, write
 from tailrace.sinks.lake.table import REWRITE, Version
 
 T = TypeVar("T")
 MAX_ENTRIES = 1000
 _FEW_ENTRIES = 4
-_ENTRIES: Cache[list[ManifestEntry]] = Cache(500_000)  # in files times columns
-_LISTS: Cache[list[ManifestFile]] = Cache(50_000)
+_ENTRIES: FileCache[list[ManifestEntry]] = FileCache(500_000)  # in files times columns
+_LISTS: FileCache[list[ManifestFile]] = FileCache(50_000)
 
 
 class _Bytes(InputFile, OutputFile):
@@ -107,6 +107,13 @@ def entries_in(store: Store, manifest: ManifestFile) -> list[ManifestEntry]:
 def _remember(manifest: ManifestFile, entries: list[ManifestEntry]) -> list[ManifestEntry]:
     weight = sum(8 + len(entry.data_file.value_counts or ()) for entry in entries)
     return _ENTRIES.put(manifest.manifest_path, entries, weight)
+
+
+def keep_manifests(path: str, manifests: Sequence[ManifestFile]) -> None:
+    """Forget all that were read from this list's folder, but for it and its own."""
+    folder = path.rpartition("/")[0]
+    _LISTS.keep(folder, {path})
+    _ENTRIES.keep(folder, {manifest.manifest_path for manifest in manifests})
 
 
 class _DeletesWriter(ManifestWriterV2):

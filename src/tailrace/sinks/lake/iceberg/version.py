@@ -37,7 +37,7 @@ from tailrace.sinks.lake.iceberg import files
 from tailrace.sinks.lake.iceberg.columns import Columns, decode_bound, properties_of
 from tailrace.sinks.lake.iceberg.expiry import expiry
 from tailrace.sinks.lake.iceberg.files import Listing
-from tailrace.sinks.lake.iceberg.manifests import SnapshotWriter, entries_in, manifests_in
+from tailrace.sinks.lake.iceberg.manifests import SnapshotWriter, entries_in, keep_manifests, manifests_in
 from tailrace.sinks.lake.iceberg.specs import spec_for
 from tailrace.sinks.lake.store import name_of
 from tailrace.sinks.lake.sweep import is_ours
@@ -95,6 +95,8 @@ class IcebergVersion(Version):
             return known[1]
         listing = Listing(entry for manifest in self._manifests for entry in entries_in(self.store, manifest))
         _LISTINGS.put(table, (name, listing), len(listing.entries) + len(listing.delete_entries))
+        keep_manifests(name, self._manifests)
+        files.keep_deletes(self.data_folder, listing)
         return listing
 
     @property
