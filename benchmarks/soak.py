@@ -31,6 +31,7 @@ def run(bench: Bench) -> Iterator[Table]:
     seconds = bench.scaled(3600, _PERIODS)
     with orders() as shop:
         say("soak: filling the table")
+        shop.run(f"SET GLOBAL innodb_buffer_pool_size = {4 << 30}")  # the table grows by half
         loaded = shop.insert(bench.scaled(10_000), 1000)
         title = f"{seconds / 60:g} minutes at {RATE:,} changes a second, from {loaded.inserts:,} rows"
         yield _stream(bench.folder / "streamed", shop, seconds, title)

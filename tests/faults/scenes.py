@@ -8,6 +8,7 @@ import yaml
 
 from tailrace import buckets
 from tailrace.journal import Journal
+from tailrace.pipeline.session import _local_python
 from tailrace.sandbox.minio import MinioServer
 from tests.cluster import CONF, Standalone, bare_environment
 from tests.faults import messages, sources, tables
@@ -51,7 +52,7 @@ class Place:
         environment = {"PYTHONPATH": os.pathsep.join(map(str, ours)), "CAMPAIGN_SABOTAGE": sabotage}
         cluster = stack.enter_context(Standalone(folder / "cluster")) if scene.cluster else None
         if cluster:
-            environment |= self._on_minio()
+            environment |= self._on_minio() | {"PYSPARK_PYTHON": _local_python(folder)}  # it starts faster
             self.conf |= CONF
         else:
             self.disk = Disk(folder / "disk")

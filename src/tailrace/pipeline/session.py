@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shlex
+import shutil
 import sys
 import warnings
 import zlib
@@ -140,7 +141,7 @@ def _started(spec: SparkSpec, log: Path, capture_tasks: int, urls: Iterable[str]
     settings = {**_DEFAULTS, **local, **spec.conf, "spark.master": master}
     # These go on the JVM's command line, where anyone can read them.
     conf = SparkConf(loadDefaults=False).setAll([(k, v) for k, v in settings.items() if isinstance(v, str)])
-    if "PYSPARK_PYTHON" not in os.environ:
+    if _is_this_python(os.environ.get("PYSPARK_PYTHON", sys.executable)):
         os.environ["PYSPARK_PYTHON"] = _local_python(log.parent) if local else sys.executable
     with log.open("ab") as output:
         gateway = launch_gateway(conf, {"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
@@ -221,6 +222,12 @@ def _set(spark: SparkSession, spec: SparkSpec) -> None:
                 f"{name} cannot be set on a session that is already running",
                 "Set it where the session is started, and take it out of spark.conf.",
             ) from None
+
+
+def _is_this_python(name: str) -> bool:
+    """A virtual environment's is a link to one that has other packages, so the folder must be the same."""
+    found, ours = Path(shutil.which(name) or name).absolute(), Path(sys.executable)
+    return found.parent == ours.parent and found.resolve() == ours.resolve()
 
 
 def _local_python(folder: Path) -> str:
