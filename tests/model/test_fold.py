@@ -3,8 +3,9 @@ import struct
 from decimal import Decimal
 
 import pyarrow as pa
+import pytest
 
-from tailrace.model.fold import encoded
+from tailrace.model.fold import encoded, is_last
 from tailrace.model.schema import Column, Schema
 
 CHOICES = {
@@ -33,6 +34,16 @@ def test_zeros_are_one_value_and_so_are_nans():
     other_nan = struct.unpack("<d", struct.pack("<Q", 0xFFF8000000000001))[0]
     codes = encoded(pa.table({"f": [0.0, -0.0, float("nan"), other_nan, None]})).to_pylist()
     assert [codes.index(code) for code in codes] == [0, 0, 2, 2, 4]
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 255, 256, 3000])
+@pytest.mark.parametrize("odd", [[], [None], [-(2**63), 2**63 - 1, 2**32, -1]])
+def test_each_key_has_one_last_image(count, odd):
+    schema = Schema.of([Column("id", "int64", "bigint")], ["id"])
+    keys = random.Random(count).choices([*range(count + 1), *odd * count], k=count)
+    changes = pa.table({schema.columns[0].field: pa.array(keys, pa.int64())})
+    last = {key: row for row, key in enumerate(keys)}
+    assert is_last(changes, schema).tolist() == [last[key] == row for row, key in enumerate(keys)]
 
 
 def test_an_id_follows_name_and_type_and_is_never_given_twice():

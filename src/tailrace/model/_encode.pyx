@@ -2,7 +2,7 @@
 """Rows as bytes that are equal exactly when the rows are, so that any key is one Arrow column."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 import pyarrow as pa
 
@@ -158,3 +158,22 @@ def digests(encoded):
             at += 8
         out[row] = digest
     return pa.Array.from_buffers(pa.uint64(), rows, [None, result])
+
+
+def are_last(const int64_t[::1] numbers):
+    """For each number, a byte that says whether none after it is equal."""
+    cdef int64_t rows = numbers.shape[0], row
+    if rows >= 1 << 31:
+        raise ValueError("are_last takes fewer than 2**31 numbers")
+    cdef uint64_t slot, mask = (<uint64_t>2 << len(numbers).bit_length()) - 1
+    table, result = pa.allocate_buffer(4 * (mask + 1)), pa.allocate_buffer(rows)
+    cdef int32_t* seen = <int32_t*>address(table)
+    cdef uint8_t* out = address(result)
+    memset(seen, 0xFF, 4 * (mask + 1))
+    for row in range(rows - 1, -1, -1):
+        slot = mixed(numbers[row]) & mask
+        while seen[slot] >= 0 and numbers[seen[slot]] != numbers[row]:
+            slot = (slot + 1) & mask
+        out[row] = seen[slot] < 0
+        seen[slot] = row
+    return result

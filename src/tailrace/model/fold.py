@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailrace.model._encode import encode
+from tailrace.model._encode import are_last, encode
 from tailrace.model.schema import Column, Schema
 
 
@@ -47,8 +47,11 @@ def last_per_key(changes: pa.Table, schema: Schema) -> pa.Table:
 
 def is_last(changes: pa.Table, schema: Schema) -> NDArray[np.bool_]:
     """For each image, whether none after it has its key."""
+    keys = values_of(changes, schema.key_columns)
+    if pa.types.is_integer(keys.type) and not keys.null_count:
+        return np.frombuffer(are_last(keys.to_numpy().astype(np.int64, copy=False)), np.bool_)
     keep = np.zeros(len(changes), np.bool_)
-    keep[number_distinct(values_of(changes, schema.key_columns))[1]] = True
+    keep[number_distinct(keys)[1]] = True
     return keep
 
 

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tailrace.model.errors import Damaged, TailraceError, Unavailable
 from tailrace.model.schema import TableId
 from tailrace.model.sink import NeedsReload
-from tailrace.sinks.lake import keys, merge, parquet, probe
+from tailrace.sinks.lake import keys, merge, net, parquet, probe
 from tailrace.sinks.lake.store import LOCAL
 from tailrace.sinks.lake.table import Stats
 from tailrace.sinks.lake.touched import Spans
@@ -90,6 +91,40 @@ def test_a_large_batch_is_spread_over_tasks_and_passes_no_rows(delta, monkeypatc
         {*shuffled[18_000:], *range(60_000, 70_000)} - {60_001}
     )
     assert not list(delta.folder().rglob("*.keys"))
+
+
+@pytest.mark.parametrize("kind", ["int64", "string"])
+def test_the_last_change_wins_among_many_parts_and_steps(delta, monkeypatch, kind):
+    monkeypatch.setattr(net, "_STEP_BYTES", 1)
+    driver, chance, rows = delta.driver(schema_of(f"id {kind}", "v string")), np.random.default_rng(1), {}
+    parts = [[] for _ in range(130)]  # more than a byte can number
+    for number, part in enumerate(parts):
+        for key in pa.array(chance.integers(0, 300, 8)).cast(kind).to_pylist() * 2:
+            if key in rows and chance.random() < 0.3:
+                part += delete(rows.pop(key))
+            else:
+                old, rows[key] = rows.get(key), (key, f"{number}.{len(part)}")
+                part += update(old, rows[key]) if old else insert(rows[key])
+    driver.write(*parts)
+    driver.assert_holds(rows.values())
+
+
+def test_only_long_values_that_would_not_shrink_are_left_uncompressed(lake):
+    noise = [np.random.default_rng(n).bytes(500).hex() for n in range(3000)]
+    columns = {
+        "id int64": range(3000),
+        "the.noise string": noise,
+        "prose string": [f"{n} and so on " * 80 for n in range(3000)],
+        "later string": [*noise[:1000], *["-" * 1000] * 2000],
+        "short string": [text[:20] for text in noise],
+        "tags list<string>": [["a"]] * 3000,
+    }
+    driver, rows = lake.driver(schema_of(*columns)), list(zip(*columns.values(), strict=True))
+    driver.write(insert(*rows))
+    (path,) = lake.version().files
+    group = pq.read_metadata(path).row_group(0)
+    assert [n for n in range(len(columns)) if group.column(n).compression != "SNAPPY"] == [1]
+    driver.assert_holds(rows)
 
 
 def test_dividing_reads_no_data(lake, marking):

@@ -23,6 +23,7 @@ FILE_ROWS = 4_000_000
 GROUP_BYTES = 32 << 20  # in memory
 GROUP_ROWS = 250_000
 BOUND_LENGTH = 64
+_SAMPLE_BYTES = 64 << 10
 
 
 def write_files(
@@ -77,7 +78,7 @@ def _write_file(
         with pq.ParquetWriter(
             stream,
             first.select(stored).schema,
-            compression="snappy",
+            compression={_leaf(field): _codec(first[field.name]) for field in first.schema},
             data_page_version="1.0",
             use_dictionary=[name for name in first.column_names if _repeats(first[name])],
             write_statistics=bounded,
@@ -101,6 +102,23 @@ def _repeats(column: pa.ChunkedArray) -> bool:
         return False
     sample = column.slice(0, 4096)
     return bool(len(pc.unique(sample)) < 0.9 * (len(sample) - sample.null_count))
+
+
+def _leaf(field: pa.Field) -> str:
+    return f"{field.name}.list.element" if pa.types.is_list(field.type) else str(field.name)
+
+
+def _codec(column: pa.ChunkedArray) -> str:
+    """None for long values that hardly shrink, such as hashes. Trying takes half of a write's time."""
+    long = column.nbytes >= max(16 * _SAMPLE_BYTES, 40 * len(column))
+    if not long or column.type not in (pa.string(), pa.binary()):
+        return "snappy"
+    rows = 1 + _SAMPLE_BYTES * len(column) // column.nbytes
+    for start in 0, len(column) // 2, len(column) - rows:
+        sample = pa.concat_arrays(column.slice(start, rows).chunks).buffers()[2]
+        if not sample or len(pa.compress(sample, "snappy")) <= len(sample) * 7 / 8:
+            return "snappy"
+    return "snappy" if _repeats(column) else "none"
 
 
 def ordered(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -39,26 +39,43 @@ class Target:
 
 
 class _Sought:
-    """Keys to look for, with a sieve that spares most rows the hash table, which is ten times slower."""
+    """Keys to look for. Sieves spare most of both sides the hash table, which is ten times slower."""
 
     def __init__(self, values: pa.Array, parts: NDArray[np.int64]) -> None:
         self.values, self.parts = values, parts
 
     @cached_property
-    def _sieve(self) -> NDArray[np.bool_]:
-        sieve = np.zeros(1 << min((16 * len(self.values)).bit_length(), 25), np.bool_)
-        sieve[digests(self.values) & (len(sieve) - 1)] = True
+    def _digests(self) -> NDArray[np.int32]:
+        return digests(self.values)
+
+    @cached_property
+    def _latest(self) -> NDArray[np.signedinteger]:
+        """By digest, the latest part that may have such a key, or -1."""
+        sieve = np.full(_slots(len(self.values)), -1, np.min_scalar_type(-1 - self.parts.max(initial=0)))
+        np.maximum.at(sieve, self._digests & (len(sieve) - 1), self.parts.astype(sieve.dtype))
         return sieve
 
-    def matches(self, run: Sequence[Keys]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-        """For each of `run`: the rows of its file that match, and the first of `values` that each equals."""
-        mask = len(self._sieve) - 1
-        likely = [np.flatnonzero(self._sieve.take(keys.digests & mask)) for keys in run]
-        sieved = pa.chunked_array([keys.values.take(rows) for keys, rows in zip(run, likely, strict=True)])
-        found = pc.index_in(sieved, self.values).fill_null(-1).to_numpy()
-        for keys, rows in zip(run, likely, strict=True):
-            which, found = found[: len(rows)], found[len(rows) :]
-            yield rows[which >= 0] + keys.start, which[which >= 0]
+    def matches(
+        self, run: Sequence[tuple[int, Keys]]
+    ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """For each part and its keys: the rows that a later part has, and the first value each equals."""
+        mask = len(self._latest) - 1
+        likely = [np.flatnonzero(self._latest.take(keys.digests & mask) > part) for part, keys in run]
+        sieve, sieved = np.zeros(_slots(sum(map(len, likely))), np.bool_), []
+        for (_, keys), rows in zip(run, likely, strict=True):
+            sieve[keys.digests[rows] & (len(sieve) - 1)] = True
+            sieved.append(keys.values.take(rows))
+        few = np.flatnonzero(sieve.take(self._digests & (len(sieve) - 1)))
+        found = pc.index_in(pa.chunked_array(sieved), self.values.take(few)).fill_null(-1).to_numpy()
+        for (part, keys), rows in zip(run, likely, strict=True):
+            hits, found = found[: len(rows)], found[len(rows) :]
+            which = few[hits[hits >= 0]]
+            later = self.parts[which] > part
+            yield rows[hits >= 0][later] + keys.start, which[later]
+
+
+def _slots(count: int) -> int:
+    return 1 << min((16 * count).bit_length(), 25)
 
 
 class _Bundle:
@@ -100,9 +117,9 @@ class _Bundle:
         for kind in (pa.int64(), pa.large_binary()):
             if chosen := [(target, keys) for target, keys in run if keys.values.type == kind]:
                 sought = self.as_numbers if kind == pa.int64() else self.as_bytes
-                matches = sought.matches([keys for _, keys in chosen])
-                for (target, _), (rows, which) in zip(chosen, matches, strict=True):
-                    yield target, rows[sought.parts[which] > target.part]
+                matches = sought.matches([(target.part, keys) for target, keys in chosen])
+                for (target, _), (rows, _) in zip(chosen, matches, strict=True):
+                    yield target, rows
 
 
 def superseded(
@@ -166,7 +183,7 @@ def _find_copies(
         dead = as_array(version.dead_rows(target.file) | found[target.file.path])
         whole_rows = cast(Iterator[Keys], of_file(version, layout, target.file))
         for run in runs(whole_rows, lambda keys: keys.size, RUN_BYTES):
-            rows, which = map(np.concatenate, zip(*sought.matches(run), strict=True))
+            rows, which = map(np.concatenate, zip(*sought.matches([(-1, keys) for keys in run]), strict=True))
             live = ~np.isin(rows, dead)
             order = np.argsort(which[live], kind="stable")
             rows, which = rows[live][order], which[live][order]

@@ -13,16 +13,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 
 from tailrace.buckets import routes
 from tailrace.buckets.folders import check_writable
 from tailrace.model.changes import as_rows
 from tailrace.model.errors import TailraceError, Unavailable
-from tailrace.model.fold import is_last, net_counts
 from tailrace.model.runs import runs
 from tailrace.model.schema import Schema, TableId
 from tailrace.model.sink import Copy, NeedsReload, Staged, TableBatch
@@ -31,8 +30,9 @@ from tailrace.model.spec import SinkSpec
 from tailrace.model.versions import Pinned
 from tailrace.sinks.lake import merge, past
 from tailrace.sinks.lake.merge import Outcome, Part
+from tailrace.sinks.lake.net import net_of
 from tailrace.sinks.lake.options import Options, folder_name
-from tailrace.sinks.lake.parquet import FILE_BYTES, GROUP_ROWS, read_rows
+from tailrace.sinks.lake.parquet import FILE_BYTES, read_rows
 from tailrace.sinks.lake.partitions import write_rows
 from tailrace.sinks.lake.store import is_local, local
 from tailrace.sinks.lake.sweep import sweep_if_due
@@ -82,23 +82,12 @@ class LakeSink(ABC):
         schema = batch.schema
         if distinct:
             return Part(layout, write_rows(version, layout, (as_rows(c, schema) for c in changes)), None)
-        tables = [table for table in changes if len(table)]
-        if not tables:
+        tables = filter(len, changes)
+        if (first := next(tables, None)) is None:
             return Part(layout, [], None)
-        identity = [column.field for column in schema.identity]
-        touched = None
-        if schema.key:
-            images = pa.concat_tables(tables)
-            last = is_last(images, schema)
-            touched = Touched.save(version, layout, images.select(identity).filter(last))
-            live: Iterable[pa.Table] = [images.filter(last & (images["op"].to_numpy() > 0))]
-        else:
-            images, counts = net_counts(pa.concat_tables(tables), schema)
-            if (gone := counts < 0).any():
-                touched = Touched.save(version, layout, images.select(identity).filter(gone), -counts[gone])
-            copies = np.repeat(np.arange(len(images)), np.maximum(counts, 0))
-            live = (images.take(copies[i : i + GROUP_ROWS]) for i in range(0, len(copies), GROUP_ROWS))
-        return Part(layout, write_rows(version, layout, (as_rows(c, schema) for c in live)), touched)
+        net = net_of(chain([first], tables), schema)
+        touched = Touched.save(version, layout, net.keys, net.copies) if len(net.keys) else None
+        return Part(layout, write_rows(version, layout, net.rows), touched)
 
     def divide(self, staged: Staged) -> Sequence[Callable[[], Any]]:
         table = self._table(staged.batch.table)

@@ -14,6 +14,9 @@ from tailrace.buckets import folders
 from tailrace.buckets.folders import make_folder, sync
 from tailrace.model.errors import Unavailable
 
+# We read little more than the keys of such a file again. Cached, it would only push the journal out.
+_BULKY = 16 << 20
+
 
 class Missing(Unavailable):
     """A file is gone, most likely because the version that named it has been cleaned up."""
@@ -93,6 +96,8 @@ class LocalStore:
                     yield stream
                     if durable:
                         os.fsync(stream.fileno())
+                        if stream.tell() >= _BULKY and hasattr(os, "posix_fadvise"):
+                            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             except BaseException:
                 with suppress(OSError):
                     os.unlink(path)
