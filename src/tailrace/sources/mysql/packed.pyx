@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""MySQL's binary form of JSON, printed exactly as SELECT prints them."""
+"""MySQL's binary form of JSON, printed exactly as SELECT prints it."""
 
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free

@@ -15,13 +15,13 @@ from tailrace.sources.native.text cimport (
     epoch_days, is_date, parse_decimal, parse_float32, parse_float64, parse_int, take_clock, take_date,
 )
 
-from tailrace.sources.mysql.types import TEXTS, UnfitKey, UnknownLabel, charset_of, parse_type
+from tailrace.sources.mysql.types import INTEGERS, TEXTS, UnfitKey, UnknownLabel, charset_of, parse_type
 
 cdef int64_t DAY = 86400000000  # typed, or Cython would multiply Python integers
 
 cdef dict _KINDS = {
     **dict.fromkeys(TEXTS, TEXT),
-    **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint"), INTEGER),
+    **dict.fromkeys(INTEGERS, INTEGER),
     "year": YEAR, "bit": BIT, "float": FLOAT, "double": DOUBLE, "decimal": DECIMAL, "date": DATE,
     "datetime": DATETIME, "timestamp": TIMESTAMP, "time": TIME, "char": CHAR, "enum": ENUM, "set": SET,
     "json": JSON, "binary": BINARY, "uuid": UUID, "inet4": INET4, "inet6": INET6,
