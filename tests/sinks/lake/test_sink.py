@@ -118,6 +118,7 @@ def test_only_long_values_that_would_not_shrink_are_left_uncompressed(lake):
         "later string": [*noise[:1000], *["-" * 1000] * 2000],
         "short string": [text[:20] for text in noise],
         "tags list<string>": [["a"]] * 3000,
+        "grid list<list<int32>>": [[[1]]] * 3000,
     }
     driver, rows = lake.driver(schema_of(*columns)), list(zip(*columns.values(), strict=True))
     driver.write(insert(*rows))

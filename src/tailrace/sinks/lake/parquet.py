@@ -74,13 +74,18 @@ def _write_file(
     # A footer's bounds skip NaN, and readers then skip its row. A later row group may bring one.
     bounded = [f.name for f in layout.fields if not f.column.type.startswith(("float", "list"))]
     stored = [index for index, field in enumerate(layout.fields) if field not in layout.implied]
+    repeating = [name for name in first.column_names if _repeats(first[name])]
+    codecs = {
+        _leaf(f.name, f.type): "snappy" if f.name in repeating else _codec(first[f.name])
+        for f in first.schema
+    }
     with version.store.create(path) as stream:
         with pq.ParquetWriter(
             stream,
             first.select(stored).schema,
-            compression={_leaf(field): _codec(first[field.name]) for field in first.schema},
+            compression=codecs,
             data_page_version="1.0",
-            use_dictionary=[name for name in first.column_names if _repeats(first[name])],
+            use_dictionary=repeating,
             write_statistics=bounded,
             store_decimal_as_integer=True,
             store_schema=False,
@@ -104,8 +109,9 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     return bool(len(pc.unique(sample)) < 0.9 * (len(sample) - sample.null_count))
 
 
-def _leaf(field: pa.Field) -> str:
-    return f"{field.name}.list.element" if pa.types.is_list(field.type) else str(field.name)
+def _leaf(name: str, kind: pa.DataType) -> str:
+    """Parquet's path to a column's values. One that `compression` does not name is left uncompressed."""
+    return _leaf(f"{name}.list.element", kind.value_type) if pa.types.is_list(kind) else name
 
 
 def _codec(column: pa.ChunkedArray) -> str:
@@ -118,7 +124,7 @@ def _codec(column: pa.ChunkedArray) -> str:
         sample = pa.concat_arrays(column.slice(start, rows).chunks).buffers()[2]
         if not sample or len(pa.compress(sample, "snappy")) <= len(sample) * 7 / 8:
             return "snappy"
-    return "snappy" if _repeats(column) else "none"
+    return "none"
 
 
 def ordered(column: pa.ChunkedArray) -> pa.ChunkedArray:
