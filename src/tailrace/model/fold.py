@@ -41,8 +41,12 @@ def number_distinct(values: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int
 
 def last_per_key(changes: pa.Table, schema: Schema) -> pa.Table:
     """The last image of each key, in log order: positive if the key has a row, negative if not."""
-    keep = is_last(changes, schema)
-    return changes if keep.all() else changes.filter(keep)
+    return where(changes, is_last(changes, schema))
+
+
+def where(rows: pa.Table, keep: NDArray[np.bool_]) -> pa.Table:
+    """A filter that copies nothing if it keeps all."""
+    return rows if keep.all() else rows.filter(keep)
 
 
 def is_last(changes: pa.Table, schema: Schema) -> NDArray[np.bool_]:

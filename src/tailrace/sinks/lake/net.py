@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrace.model.changes import as_rows
-from tailrace.model.fold import is_last, net_counts
+from tailrace.model.fold import is_last, net_counts, where
 from tailrace.model.runs import runs
 from tailrace.model.schema import Schema
 from tailrace.sinks.lake.parquet import GROUP_ROWS
@@ -43,12 +43,8 @@ def _keyed(changes: Iterable[pa.Table], schema: Schema, identity: list[str]) -> 
     for images in map(pa.concat_tables, runs(changes, pa.Table.get_total_buffer_size, _STEP_BYTES)):
         keys.append(images.select(identity))
         signs.append(images["op"].to_numpy() > 0)
-        held.append(_where(as_rows(images, schema), signs[-1]))
+        held.append(where(as_rows(images, schema), signs[-1]))
     every = pa.concat_tables(keys)
     last = is_last(every, schema)
     kept = np.split(last[np.concatenate(signs)], np.cumsum([len(rows) for rows in held])[:-1])
-    return Net((_where(held.popleft(), keep) for keep in kept), every.filter(last))
-
-
-def _where(rows: pa.Table, keep: NDArray[np.bool_]) -> pa.Table:
-    return rows if keep.all() else rows.filter(keep)
+    return Net((where(held.popleft(), keep) for keep in kept), every.filter(last))
